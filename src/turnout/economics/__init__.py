@@ -1,0 +1,1 @@
+"""Numbers only: the cost model, intervals, pass^k and the verdict."""

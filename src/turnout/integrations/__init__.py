@@ -1,0 +1,1 @@
+"""MCP, OpenTelemetry, Temporal, pytest and other libraries' agents."""

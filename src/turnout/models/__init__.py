@@ -1,0 +1,1 @@
+"""Messages, wire formats, prices, the embedded model and recordings."""

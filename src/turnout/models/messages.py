@@ -1,0 +1,152 @@
+"""What is said to a model and what it says back, in no provider's wire format."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+Stop = Literal["end", "tools", "paused", "length", "refusal", "context", "unknown"]
+"""Why a reply ended. Only "end" and "tools" are usable; "paused" asks to be sent again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """An image or a PDF that goes to the model with an input."""
+
+    media_type: str
+    data: str  # base64
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # the model's own text, which need not be valid JSON
+
+
+@dataclass(slots=True)
+class Message:
+    """One turn. It never changes once sent, so a provider may keep its encoding in `encoded`."""
+
+    role: Literal["user", "assistant", "tool"]
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""  # the call that a tool message answers
+    is_error: bool = False
+    attachments: tuple[Attachment, ...] = ()
+    native: Json | None = None  # what must go back unchanged (thinking), under its format's name
+    encoded: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def to_json(self) -> Json:
+        data: Json = {"role": self.role}
+        if self.text:
+            data["text"] = self.text
+        if self.calls:
+            data["calls"] = [[call.id, call.name, call.arguments] for call in self.calls]
+        if self.call_id:
+            data["call_id"] = self.call_id
+        if self.is_error:
+            data["is_error"] = True
+        if self.attachments:
+            data["attachments"] = [[a.media_type, a.data, a.name] for a in self.attachments]
+        if self.native:
+            data["native"] = self.native
+        return data
+
+    @classmethod
+    def from_json(cls, data: Json) -> Message:
+        return cls(
+            data["role"],
+            data.get("text", ""),
+            tuple(ToolCall(*call) for call in data.get("calls", ())),
+            data.get("call_id", ""),
+            data.get("is_error", False),
+            tuple(Attachment(*attachment) for attachment in data.get("attachments", ())),
+            data.get("native"),
+        )
+
+
+@dataclass(slots=True)
+class Schema:
+    """A tool's arguments, or the shape of a typed answer. The root is always an object."""
+
+    name: str
+    description: str
+    schema: Json
+    encoded: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+
+@dataclass(slots=True)
+class Request:
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[Schema] = ()
+    output: Schema | None = None  # None asks for plain text
+
+
+@dataclass(slots=True)
+class Usage:
+    """Tokens and dollars. `input_tokens` includes the cached ones; an unknown cost is None."""
+
+    model_calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.model_calls + other.model_calls,
+            self.input_tokens + other.input_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.cost is None or other.cost is None else self.cost + other.cost,
+        )
+
+    def to_json(self) -> Json:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+
+@dataclass(slots=True)
+class Reply:
+    message: Message
+    stop: Stop
+    usage: Usage
+    model: str = ""  # "provider:name" of the model that spoke
+    seconds: float = 0.0
+
+    def to_json(self) -> Json:
+        return {
+            "message": self.message.to_json(),
+            "stop": self.stop,
+            "usage": self.usage.to_json(),
+            "model": self.model,
+            "seconds": round(self.seconds, 4),
+        }
+
+    @classmethod
+    def from_json(cls, data: Json) -> Reply:
+        message, usage = Message.from_json(data["message"]), Usage(**data["usage"])
+        return cls(message, data["stop"], usage, data["model"], data["seconds"])
+
+
+class ProviderError(Exception):
+    """A model call that gave no reply."""
+
+
+class ProviderDown(ProviderError):
+    """A passing fault that outlasted the retries. The run fails, and can be resumed."""
+
+
+class RequestRejected(ProviderError):
+    """The provider refused this request, and would again."""
+
+
+class ContextOverflow(RequestRejected):
+    """The request is longer than the model's context."""

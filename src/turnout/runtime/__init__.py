@@ -1,0 +1,1 @@
+"""Flows, steps, tools, gates, agents and limits, over the journal."""

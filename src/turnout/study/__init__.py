@@ -1,0 +1,1 @@
+"""Cases, trials and the tools that measure a design."""

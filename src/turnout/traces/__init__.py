@@ -1,0 +1,1 @@
+"""Recorded runs, ours or anyone's: reading, analyzing and compiling them."""

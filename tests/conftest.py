@@ -1,0 +1,40 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def own_journal(tmp_path, monkeypatch):
+    """Give each test its own journal, and none of the developer's models or keys."""
+    for name in list(os.environ):
+        if name.startswith("TURNOUT_") or name.endswith(("_API_KEY", "_BASE_URL")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("TURNOUT_JOURNAL", str(tmp_path / "journal.db"))
+
+
+@pytest.fixture
+def turnout(tmp_path):
+    """Run the real command in the test's folder, and require an exit code and no traceback."""
+
+    def run(*arguments, code=0, cwd=tmp_path):
+        command = [sys.executable, "-m", "turnout", *map(str, arguments)]
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        assert code is None or done.returncode == code, done.stdout + done.stderr
+        assert code != 2 or "Traceback" not in done.stderr, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def shared_data():
+    """Public data that is kept beside the repository, not in it."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data in ../shared/data is absent")
+    return folder
