@@ -1,0 +1,54 @@
+"""What a tool does, guessed from its name where a recording does not say."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from functools import lru_cache
+
+from turnout.traces.trace import Call
+
+_READS = frozenset(
+    """browse calc calculate check compare compute count describe estimate fetch find get glob grep
+    inspect list load locate look lookup ls parse preview query read reason reflect retrieve
+    retriever search show summarize think validate verify view""".split()  # noqa: SIM905
+)
+_WRITES = frozenset(
+    """add append apply approve assign book buy cancel charge clear close commit create delete
+    deploy disable drop edit enable exec execute insert mark merge modify move patch pay place post
+    publish purchase push put refund register remove rename replace reset return run save schedule
+    send set submit transfer update upload upsert write""".split()  # noqa: SIM905
+)
+_PEOPLE = frozenset({"human", "humans", "person", "operator", "supervisor", "representative"})
+_PASSING = frozenset({"transfer", "hand", "handoff", "handover", "forward", "route", "connect"})
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+@lru_cache(maxsize=4096)
+def named_like_a_read(name: str) -> bool:
+    """Its first verb only looks. A name with no known verb is not taken for a read."""
+    words = _words(name)
+    if "or" in words or "and" in words:  # get_or_create, find_and_replace
+        return not _WRITES.intersection(words) and bool(_READS.intersection(words))
+    if words[:2] in (["check", "in"], ["check", "out"]):
+        return False
+    return next((word in _READS for word in words if word in _READS or word in _WRITES), False)
+
+
+@lru_cache(maxsize=4096)
+def named_like_a_hand_off(name: str) -> bool:
+    """It passes the request to a person, rather than to another agent or to an account."""
+    words = _words(name)
+    if "escalate" in words or "".join(words) in ("handoff", "handover"):
+        return True
+    return bool(_PASSING.intersection(words) and _PEOPLE.intersection(words))
+
+
+def is_read(call: Call, reads: Collection[str] = (), writes: Collection[str] = ()) -> bool:
+    """What the recording declares, else the user's corrections, else the guess from the name."""
+    if call.effect:
+        return call.effect == "read"
+    return call.name not in writes and (call.name in reads or named_like_a_read(call.name))

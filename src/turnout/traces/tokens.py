@@ -1,0 +1,102 @@
+"""Tokens and fees of a run: as recorded where they were, otherwise estimated from its text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from turnout.traces.trace import Call, Trace, Turn
+
+CHARACTERS_A_TOKEN = 4
+_FRAME = 4  # tokens that a provider wraps around each message
+
+
+@dataclass(frozen=True, slots=True)
+class Prices:
+    """Dollars for a million tokens."""
+
+    input: float = 2.0
+    output: float = 10.0
+    cache_read: float = 0.10
+    cache_write: float = 2.50
+
+
+class Size(NamedTuple):
+    """The tokens that one model call was sent, and those it wrote."""
+
+    input: int
+    output: int
+    agent: str = ""
+
+
+def text_tokens(text: str) -> int:
+    return -(-len(text) // CHARACTERS_A_TOKEN)
+
+
+def call_tokens(call: Call) -> int:
+    """What the model writes to make this call."""
+    return _FRAME + (len(call.name) + len(repr(call.arguments))) // CHARACTERS_A_TOKEN
+
+
+def result_tokens(call: Call) -> int:
+    """What this call's result adds to every later request."""
+    return _FRAME + len(call.result or "") // CHARACTERS_A_TOKEN
+
+
+def written_tokens(turn: Turn) -> int:
+    """A turn's text and calls, without their results."""
+    return _FRAME + len(turn.text) // CHARACTERS_A_TOKEN + sum(map(call_tokens, turn.calls))
+
+
+def overhead(trace: Trace) -> int:
+    """The system text and tool schemas that each call pays for.
+
+    A recorded first call gives the better figure, as it includes schemas that the log left out.
+    """
+    said = 0
+    for turn in trace.turns:
+        if turn.by == "model":
+            if turn.usage and turn.usage.input_tokens:
+                return max(turn.usage.input_tokens - said, 0)
+            break
+        said += written_tokens(turn) + sum(map(result_tokens, turn.calls))
+    schemas = sum(len(t.name) + len(t.description) + len(to_json(t.schema)) for t in trace.tools)
+    return text_tokens(trace.system) + schemas // CHARACTERS_A_TOKEN
+
+
+def sizes(trace: Trace, *, recorded: bool = True) -> list[Size]:
+    """One size for each model call. `recorded=False` estimates all, for comparing edited runs."""
+    context, found = overhead(trace), []
+    for turn in trace.turns:
+        written = written_tokens(turn)
+        if turn.by == "model":
+            if recorded and turn.usage and turn.usage.input_tokens:
+                context = turn.usage.input_tokens
+                found.append(Size(context, turn.usage.output_tokens, turn.agent))
+            else:
+                found.append(Size(context, written, turn.agent))
+        context += written + sum(map(result_tokens, turn.calls))
+    return found
+
+
+def fees(calls: Iterable[Size], *, cached: bool, prices: Prices | None = None) -> float:
+    """Dollars for a run's calls.
+
+    With caching, a call reads its agent's previous input from the cache and writes what is new.
+    """
+    prices = prices or Prices()
+    total = 0.0
+    before: dict[str, int] = {}
+    for sent, written, agent in calls:
+        total += written * prices.output
+        if cached:
+            known = before.get(agent, 0)
+            known = known if known <= sent else 0  # a shorter input is a fresh context
+            total += known * prices.cache_read + (sent - known) * prices.cache_write
+            before[agent] = sent
+        else:
+            total += sent * prices.input
+    return total / 1e6

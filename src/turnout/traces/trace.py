@@ -1,0 +1,73 @@
+"""The one shape that every recorded run is read into."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from turnout.models.messages import Json, Schema, Usage
+
+Outcome = Literal["correct", "escalated", "wrong", "unscored"]
+Effect = Literal["read", "write"]
+
+
+@dataclass(slots=True)
+class Call:
+    """One call of a tool, with what came back."""
+
+    name: str
+    arguments: Json  # what was not a JSON object stands under the key "input"
+    result: str | None = None  # None when no result was recorded
+    error: bool = False
+    id: str = ""
+    effect: Effect | None = None  # None unless the recording itself says
+
+
+@dataclass(slots=True)
+class Turn:
+    """A user's message, one model call with the tools it chose, or tools that code chose."""
+
+    by: Literal["user", "model", "code"]
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+    usage: Usage | None = None  # as recorded, never estimated
+    model: str = ""
+    agent: str = ""  # which of a run's agents or model steps spoke, where the recording says
+
+
+@dataclass(slots=True)
+class Trace:
+    """One run, from the request to the final output."""
+
+    id: str
+    turns: list[Turn]
+    system: str = ""
+    tools: Sequence[Schema] = ()
+    case: str | None = None  # runs that share it are trials of one case
+    passed: bool | None = None  # None when the run was not graded
+    outcome: Outcome | None = None
+    handed_off: bool = False
+    output: Any = None
+    cost: float | None = None  # model fees in dollars, as recorded
+    design: str = ""
+    format: str = ""
+    source: str = ""  # the file and the place in it
+
+    @property
+    def input(self) -> str:
+        """The first thing that the user said."""
+        return next((turn.text for turn in self.turns if turn.by == "user"), "")
+
+    @property
+    def model_turns(self) -> list[Turn]:
+        return [turn for turn in self.turns if turn.by == "model"]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for turn in self.turns for call in turn.calls]
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """The names of the tools called, in order."""
+        return tuple(call.name for turn in self.turns for call in turn.calls)
