@@ -1,0 +1,41 @@
+"""Servers' addresses, which can carry credentials of their own."""
+
+from __future__ import annotations
+
+import re
+from urllib.parse import unquote, urlsplit
+
+from turnout.errors import SetupError
+
+_USER = re.compile(r"(^|(?<=://))[^/?#]*@")
+_PARAMETER = re.compile(r"(?<=[?&])[\w-]*(?:key|token|secret|sig|password|code)\w*=([^&]*)&?", re.I)
+
+
+def check_address(url: str, source: str) -> str:
+    """Return an HTTP address without its last slash, or say what is wrong with it."""
+    url = str(url).strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        # The value is not shown, since a key pasted into the wrong place ends up here.
+        raise SetupError(f"{source} must be an address such as http://localhost:8000/v1.")
+    return url
+
+
+def public_address(url: str) -> str:
+    """An address without the credentials in it."""
+    return _PARAMETER.sub("", _USER.sub("", url)).rstrip("?&")
+
+
+def address_secrets(url: str) -> list[str]:
+    """The credentials in an address, as written and as sent."""
+    if "@" not in url and "?" not in url:
+        return []
+    found = _PARAMETER.findall(url)
+    if user := _USER.search(url):
+        name, _, password = user[0][:-1].partition(":")
+        found.append(password or name)
+    return [*found, *map(unquote, found)]

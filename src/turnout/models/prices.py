@@ -1,0 +1,133 @@
+"""What tokens cost. The published rates come from genai-prices, loaded on first use."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from turnout.errors import SetupError
+from turnout.models.messages import Json, Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_RATES = ("input", "output", "cached", "cache_write")
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Dollars per million tokens. Cache reads and writes cost as much as input unless given.
+
+    `above` holds the rates that replace these once a call's input passes a number of tokens.
+    """
+
+    input: float
+    output: float
+    cached: float | None = None
+    cache_write: float | None = None
+    above: tuple[tuple[int, Price], ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in _RATES:
+            given = getattr(self, name)
+            if given is None and name.startswith("cache"):
+                continue
+            try:
+                rate = float(given)
+            except (TypeError, ValueError):
+                rate = math.nan
+            if not 0 <= rate < math.inf:
+                raise SetupError(
+                    f"Price({name}={given!r}) must be dollars per million tokens, 0 or more."
+                )
+            object.__setattr__(self, name, rate)
+
+    def cost(self, usage: Usage) -> float:
+        """Price some usage. The sum of several calls is priced in the tier of their mean size."""
+        rates = self._tier(usage.input_tokens / (usage.model_calls or 1))
+        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        read = rates.input if rates.cached is None else rates.cached
+        write = rates.input if rates.cache_write is None else rates.cache_write
+        return (
+            fresh * rates.input
+            + usage.cached_tokens * read
+            + usage.cache_write_tokens * write
+            + usage.output_tokens * rates.output
+        ) / 1e6
+
+    def worst(self, input_tokens: int, output_tokens: int) -> float:
+        """The most that one call of this size can cost, however the cache treats it."""
+        rates = self._tier(input_tokens)
+        dearest = max(rates.input, rates.cached or 0, rates.cache_write or 0)
+        return (input_tokens * dearest + output_tokens * rates.output) / 1e6
+
+    def _tier(self, input_tokens: float) -> Price:
+        for start, rates in reversed(self.above):
+            if input_tokens > start:
+                return rates
+        return self
+
+    def to_json(self) -> Json:
+        rates = {name: getattr(self, name) for name in _RATES}
+        return rates | {"above": [[start, price.to_json()] for start, price in self.above]}
+
+    @classmethod
+    def from_json(cls, data: Json) -> Price:
+        above = tuple((start, cls.from_json(rates)) for start, rates in data.get("above", ()))
+        return cls(data["input"], data["output"], data["cached"], data["cache_write"], above)
+
+
+FREE = Price(input=0, output=0)
+
+
+@lru_cache(maxsize=256)
+def listing(name: str, vendor: str | None, url: str | None = None) -> ModelInfo | None:
+    """Find a model in genai-prices: by its vendor, else by its server's address, else by name."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    for address in (url, None):
+        try:
+            return get_snapshot().find_provider_model(name, None, vendor, address)[1]
+        except LookupError as error:
+            # A known host that lacks the model has its own rates, which another's don't predict.
+            if "Unable to find provider" not in str(error):
+                break
+    return None
+
+
+def listed_price(
+    name: str, vendor: str | None, url: str | None = None, tier: str = "", hour_cache: bool = False
+) -> Price | None:
+    """Today's published price of a model, or None if it has none."""
+    # Some rates change on a date or by the time of day, so a looked-up price lasts five minutes.
+    return _price_at(name, vendor, url, tier, hour_cache, int(time.time()) // 300 * 300)
+
+
+@lru_cache(maxsize=256)
+def _price_at(
+    name: str, vendor: str | None, url: str | None, tier: str, hour_cache: bool, now: int
+) -> Price | None:
+    model = listing(name, vendor, url)
+    if model is None:
+        return None
+    listed = model.get_prices(datetime.fromtimestamp(now, UTC), {"service_tier": tier})
+    write = listed.cache_write_1h_mtok if hour_cache else listed.cache_write_mtok
+    rates: list[Any] = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, write]
+    if rates[0] is None or rates[1] is None:
+        return None
+
+    def at(tokens: int) -> list[Any]:
+        return [_rate(rate, tokens) for rate in rates]
+
+    starts = sorted({step.start for rate in rates for step in getattr(rate, "tiers", ())})
+    above = tuple((start, Price(*at(start + 1))) for start in starts)
+    return Price(*at(0), above)  # type: ignore[call-arg, arg-type]
+
+
+def _rate(rate: Any, tokens: int) -> Any:
+    passed = [step.price for step in getattr(rate, "tiers", ()) if tokens > step.start]
+    return passed[-1] if passed else getattr(rate, "base", rate)
