@@ -1,0 +1,121 @@
+"""Intervals that take the case as their unit and allow for values not yet seen; pass^k.
+
+There is one method. A bound on a mean is a quantile of the Bayesian bootstrap (Dirichlet weights
+on the cases) after adding part of a case at the worst value that could occur. With a whole case
+added it is Gaffke's bound, and Clopper and Pearson's on yes-or-no data.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import TYPE_CHECKING
+
+from turnout.economics.costs import case_means, mean
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike, NDArray
+
+# The least favourable data is a rare mistake that the sample missed altogether. Only one end of the
+# interval can fail then, and this weight holds that failure to 4.4%; a whole case would spend only
+# 2.5% of the 5% allowed, and half a case 8%.
+UNSEEN = 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    """An estimate with its bounds, 95% unless the caller asked for another level."""
+
+    value: float
+    low: float
+    high: float
+
+
+def lower_bound(
+    values: ArrayLike, floor: float, alpha: float = 0.05, counts: ArrayLike = 1.0
+) -> NDArray[np.float64]:
+    """The low end of the interval for the mean along the last axis. No value is under `floor`.
+
+    The quantile comes from the saddlepoint approximation (Barndorff-Nielsen's r*), so the same
+    data always gives the same bound. `counts` says how many cases hold each value.
+    """
+    import numpy as np
+
+    above, weights = np.broadcast_arrays(np.maximum(np.subtract(values, floor), 0.0), counts)
+    edge = (*above.shape[:-1], 1)
+    above = np.concatenate([above, np.zeros(edge)], axis=-1)
+    weights = np.concatenate([weights, np.full(edge, UNSEEN)], axis=-1)
+    total = weights.sum(axis=-1, keepdims=True)
+    scale = (weights * above).sum(axis=-1, keepdims=True) / (total - UNSEEN)
+    above = above / np.where(scale > 0, scale, 1.0)
+    target = NormalDist().inv_cdf(1 - alpha / 2)
+
+    # Tilting the weights by 1 / (value + gap) sweeps the mean from the floor (no gap) to its
+    # centre (a wide one), so one bisection on log(gap) finds the mean at which r* hits the target.
+    near, far = np.full(edge, -30.0), np.full(edge, 14.0)
+    for _ in range(28):
+        middle = (near + far) / 2
+        gap = np.exp(middle)
+        harmonic = total / (weights / (above + gap)).sum(axis=-1, keepdims=True)
+        ratio = (above + gap) / harmonic
+        with np.errstate(divide="ignore", invalid="ignore"):
+            r = np.sqrt(2 * (weights * np.log(ratio)).sum(axis=-1, keepdims=True))
+            u = np.sqrt((weights * (1 - 1 / ratio) ** 2).sum(axis=-1, keepdims=True))
+            too_low = r + np.log(u / r) / r > target
+        near, far = np.where(too_low, middle, near), np.where(too_low, far, middle)
+    bound: NDArray[np.float64] = floor + (scale * np.clip(harmonic - gap, 0, 1))[..., 0]
+    return bound
+
+
+def bounded_mean(
+    values: Sequence[float], floor: float, ceiling: float, alpha: float = 0.05, times: float = 1.0
+) -> Interval:
+    """The mean of one value for each case. `times` asks what so many times the cases would give."""
+    value = mean(values)
+    low = float(lower_bound(values, floor, alpha, times))
+    high = -float(lower_bound([-each for each in values], -ceiling, alpha, times))
+    return Interval(value, min(low, value), max(high, value) + 0.0)
+
+
+def share(count: int, total: int, alpha: float = 0.05) -> Interval:
+    """The share of independent units, such as requests. With none, it could be anything."""
+    if not total:
+        return Interval(0.0, 0.0, 1.0)
+    rest = total - count
+    low, low_of_rest = lower_bound([1, 0], 0, alpha, [[count, rest], [rest, count]])
+    return Interval(count / total, float(low), 1 - float(low_of_rest))
+
+
+def rate(pairs: Iterable[tuple[str, bool]], alpha: float = 0.05) -> Interval | None:
+    """The mean over cases of each case's rate, from (case, happened) for each trial."""
+    rates = list(case_means(pairs).values())
+    return bounded_mean(rates, 0, 1, alpha) if rates else None
+
+
+def weighted_sum(terms: Iterable[tuple[float, Interval]]) -> Interval:
+    """Add independent estimates, keeping each one's lopsidedness (Zou and Donner's MOVER)."""
+    value = down = up = 0.0
+    for weight, term in terms:
+        low, high = sorted((weight * term.low, weight * term.high))
+        value += weight * term.value
+        down = math.hypot(down, weight * term.value - low)
+        up = math.hypot(up, high - weight * term.value)
+    return Interval(value, value - down, value + up)
+
+
+def pass_k(pairs: Iterable[tuple[str, bool]]) -> list[float]:
+    """The chance that k trials of a case all pass, from k=1, over the cases with k or more."""
+    trials: dict[str, list[bool]] = defaultdict(list)
+    for case, passed in pairs:
+        trials[case].append(bool(passed))
+    chances: dict[int, list[float]] = defaultdict(list)
+    for results in trials.values():
+        chance, passes = 1.0, sum(results)
+        for drawn in range(len(results)):  # C(c, k) / C(n, k), one factor at a time
+            chance *= max(passes - drawn, 0) / (len(results) - drawn)
+            chances[drawn].append(chance)
+    return [mean(found) for found in chances.values()]

@@ -1,0 +1,79 @@
+"""Whether a design costs more on the same cases than it did before."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from turnout.economics.costs import Costs, Scored, counted, dollars, mean
+from turnout.errors import TurnoutError
+
+SHUFFLES = 3999
+# Fees barely vary, so one more word in a prompt would otherwise fail a build.
+TOLERANCE = 0.02
+
+
+@dataclass(frozen=True)
+class Regression:
+    """`increase` is in all-in dollars a request. `worse` lists the cases, worst first."""
+
+    regressed: bool
+    increase: float
+    p_value: float
+    cases: int
+    worse: list[str]
+    text: str
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def regression(
+    before: Sequence[Scored], after: Sequence[Scored], costs: Costs, alpha: float = 0.05
+) -> Regression:
+    """A one-sided permutation test that shuffles "before" and "after" within each case.
+
+    The claim is about these cases, not about traffic, so repeats count as evidence: one case that
+    fell from 8 of 8 to 0 of 8 is a regression.
+    """
+    import numpy as np
+
+    old, new = _by_case(before, costs), _by_case(after, costs)
+    changes = {case: mean(new[case]) - mean(old[case]) for case in sorted(old.keys() & new.keys())}
+    if not changes:
+        raise TurnoutError(
+            "The baseline has no scored case in common with this run. Keep case ids the same, or "
+            "save a new baseline."
+        )
+    random = np.random.default_rng(0)
+    shuffled = np.zeros(SHUFFLES)
+    for case in changes:
+        pooled = random.permuted(np.tile(sorted(old[case] + new[case]), (SHUFFLES, 1)), axis=1)
+        split = len(old[case])
+        shuffled += pooled[:, split:].mean(axis=1) - pooled[:, :split].mean(axis=1)
+    increase, was = mean(changes.values()), mean(mean(old[case]) for case in changes)
+    p_value = (1 + int((shuffled / len(changes) >= increase - 1e-12).sum())) / (1 + SHUFFLES)
+    material = increase > TOLERANCE * was
+    worse = sorted((c for c in changes if changes[c] > TOLERANCE * was), key=lambda c: -changes[c])
+
+    cases = counted(len(changes), "case")
+    moved = f"from {dollars(was)} to {dollars(was + increase)} a request on {cases}"
+    if not material:
+        text = f"No regression: all-in cost went {moved}."
+    elif p_value <= alpha:
+        text = f"Regression: all-in cost rose {moved} (p = {p_value:.2g})."
+    else:
+        text = (
+            f"No regression shown: all-in cost rose {moved}, which chance could explain "
+            f"(p = {p_value:.2g}). More repeats would tell."
+        )
+    return Regression(material and p_value <= alpha, increase, p_value, len(changes), worse, text)
+
+
+def _by_case(trials: Sequence[Scored], costs: Costs) -> dict[str, list[float]]:
+    totals = defaultdict(list)
+    for trial in trials:
+        totals[trial.case].append(costs.parts(trial).total)
+    return totals
