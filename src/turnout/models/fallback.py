@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from turnout.models.messages import Json, ProviderDown, ProviderError, Reply, Request
+from turnout.models.messages import Json, OutOfCredit, ProviderDown, ProviderError, Reply, Request
 from turnout.models.model import Model, OnText
 from turnout.models.prices import Price
 
@@ -16,7 +16,7 @@ REST_SECONDS = 30
 
 
 class Fallback(Model):
-    """Asks the next model when one is down or rejects the request; a mistake in set-up raises."""
+    """Asks the next model when one is down, is out of credit or rejects the request."""
 
     def __init__(self, models: Sequence[Model]) -> None:
         super().__init__(models[0].name)
@@ -25,16 +25,16 @@ class Fallback(Model):
         self._down_until: dict[Model, float] = {}
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
-        faults: list[ProviderError] = []
+        faults: list[Exception] = []
         now = time.monotonic()
         # One that was just down goes last, or every call would sit through its retries again.
         for model in sorted(self.models, key=lambda model: self._down_until.get(model, 0) > now):
             try:
                 return await model.complete(request, on_text)
-            except ProviderError as fault:
+            except (ProviderError, OutOfCredit) as fault:
                 logger.warning("Falling back: %s", fault)
                 faults.append(fault)
-                if isinstance(fault, ProviderDown):
+                if isinstance(fault, ProviderDown | OutOfCredit):
                     self._down_until[model] = time.monotonic() + REST_SECONDS
         # If any was merely down, the run may yet succeed, so it must stay resumable.
         down = any(isinstance(fault, ProviderDown) for fault in faults)

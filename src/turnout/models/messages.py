@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import base64
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
+
+from turnout.errors import SetupError, TurnoutError
 
 Json = dict[str, Any]
 
 Stop = Literal["end", "tools", "paused", "length", "refusal", "context", "unknown"]
 """Why a reply ended. Only "end" and "tools" are usable; "paused" asks to be sent again."""
+
+MAX_ATTACHMENT_BYTES = 32_000_000
+_SIGNATURES = {
+    "application/pdf": rb".{0,1000}%PDF-",
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"RIFF....WEBP",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,8 +31,34 @@ class Attachment:
     """An image or a PDF that goes to the model with an input."""
 
     media_type: str
-    data: str  # base64
+    data: str = field(repr=False)  # base64
     name: str = ""
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Attachment:
+        """Read a PNG, JPEG, GIF, WebP or PDF file of up to 32 MB."""
+        try:
+            with open(path, "rb") as file:
+                return cls.from_bytes(file.read(MAX_ATTACHMENT_BYTES + 1), Path(path).name)
+        except OSError as error:
+            raise TurnoutError(f"Can't attach {path}: {error.strerror}.") from None
+
+    @classmethod
+    def from_bytes(cls, content: bytes, name: str = "") -> Attachment:
+        """The type comes from the content, as providers reject a file whose name misleads."""
+        shown = name or "The attachment"
+        if len(content) > MAX_ATTACHMENT_BYTES:
+            raise TurnoutError(f"{shown} is over 32 MB. Attach a smaller file.")
+        for media_type, signature in reversed(_SIGNATURES.items()):
+            if re.match(signature, content, re.DOTALL):
+                return cls(media_type, base64.b64encode(content).decode(), name)
+        raise TurnoutError(
+            f"{shown} is not a PNG, JPEG, GIF, WebP or PDF file. Convert it, or pass its text."
+        )
+
+    @property
+    def url(self) -> str:
+        return f"data:{self.media_type};base64,{self.data}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,3 +190,7 @@ class RequestRejected(ProviderError):
 
 class ContextOverflow(RequestRejected):
     """The request is longer than the model's context."""
+
+
+class OutOfCredit(SetupError):
+    """The account has run out of credit or met its spending limit, so waiting will not help."""

@@ -42,32 +42,37 @@ class Vendor:
     """What is known of a provider without importing it. Its module has its name."""
 
     url: str = ""
-    url_variable: str = ""
+    url_variables: tuple[str, ...] = ()
     key_variables: tuple[str, ...] = ()
     listed_as: str | None = None  # its id in genai-prices
     free: bool = False
 
 
-_OPENAI = ("https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+_OPENAI = ("https://api.openai.com/v1", ("OPENAI_BASE_URL",), ("OPENAI_API_KEY",))
 PROVIDERS = {
     "anthropic": Vendor(
         "https://api.anthropic.com",
-        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_BASE_URL",),
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "anthropic",
     ),
     "openai": Vendor(*_OPENAI, "openai"),
     "chat": Vendor(*_OPENAI),
     "openrouter": Vendor(
-        "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", ("OPENROUTER_API_KEY",), "openrouter"
+        "https://openrouter.ai/api/v1",
+        ("OPENROUTER_BASE_URL",),
+        ("OPENROUTER_API_KEY",),
+        "openrouter",
     ),
     "gemini": Vendor(
         "https://generativelanguage.googleapis.com/v1beta/openai",
-        "GEMINI_BASE_URL",
+        ("GEMINI_BASE_URL",),
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         "google",
     ),
-    "ollama": Vendor("http://127.0.0.1:11434", "OLLAMA_HOST", ("OLLAMA_API_KEY",), free=True),
+    "ollama": Vendor(
+        "http://127.0.0.1:11434", ("OLLAMA_BASE_URL", "OLLAMA_HOST"), ("OLLAMA_API_KEY",), free=True
+    ),
     "local": Vendor(free=True),
     "pydantic-ai": Vendor(),
 }
@@ -130,14 +135,15 @@ class Model:
         self.headers = dict(headers or {})
         self.proxy = check_address(proxy, "proxy") if proxy else None
         self._api_key, self._price, self._context_tokens = api_key, price, context_tokens
-        # A chat server given by address can be anyone's, so it never gets OpenAI's key.
-        self._own_key = api_key is not None or self.provider == "chat" or bool(self._own_secrets())
+        # A chat server given by address can be anyone's, so it never gets the vendor's key.
+        self._own_key = api_key is not None or self.provider in ("chat", "ollama")
+        self._own_key = self._own_key or bool(self._own_secrets())
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Get one reply, with its cost. With `on_text`, the text is passed on as it arrives."""
         started = time.perf_counter()
         reply = await self._provider.send(request, on_text)
-        reply.model, reply.seconds = self.name, time.perf_counter() - started
+        reply.model, reply.seconds = self.name, reply.seconds or time.perf_counter() - started
         usage = reply.usage
         usage.model_calls = 1
         if usage.cost is None or self._price:
@@ -166,6 +172,10 @@ class Model:
     @property
     def context_tokens(self) -> int | None:
         """How many tokens the model can read at once, if that is known."""
+        if self.provider == "ollama" and not self._context_tokens:
+            # Ollama drops the start of a longer prompt silently, so assume its smallest default.
+            length = os.environ.get("OLLAMA_CONTEXT_LENGTH", "")
+            return int(length) if length.isdecimal() else 4096
         if self._context_tokens or self.vendor.free:
             return self._context_tokens
         found = listing(*self._listed())
@@ -199,18 +209,13 @@ class Model:
         return self.base_url or self._usual_address()
 
     def _usual_address(self) -> str:
-        return os.environ.get(self.vendor.url_variable, "").strip().rstrip("/") or self.vendor.url
+        return _first_set(self.vendor.url_variables).rstrip("/") or self.vendor.url
 
     def key(self) -> str:
         """The key as it is now, or "". The environment's never stands in at another address."""
         if self._api_key is not None:
             return self._api_key.strip()
-        if self.withholds_key():
-            return ""
-        for variable in self.vendor.key_variables:
-            if key := os.environ.get(variable, "").strip():
-                return key
-        return ""
+        return "" if self.withholds_key() else _first_set(self.vendor.key_variables)
 
     def withholds_key(self) -> bool:
         """Whether this model's server is one that the environment's key was not meant for."""
@@ -275,6 +280,13 @@ class _Lost(Model):
             f"{self.name} was an object in the program that started this run, and can't be built "
             "again from the journal. Continue the run from Python, and pass it as model=."
         )
+
+
+def _first_set(variables: tuple[str, ...]) -> str:
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            return value
+    return ""
 
 
 def _at_least(least: int, **numbers: object) -> None:

@@ -125,7 +125,7 @@ def _price_at(
 
     starts = sorted({step.start for rate in rates for step in getattr(rate, "tiers", ())})
     above = tuple((start, Price(*at(start + 1))) for start in starts)
-    return Price(*at(0), above)  # type: ignore[call-arg, arg-type]
+    return Price(*at(0), above)  # type: ignore[call-arg]
 
 
 def _rate(rate: Any, tokens: int) -> Any:

@@ -1,0 +1,142 @@
+"""What a provider's error means: try again, fix the set-up, or give this request up."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from turnout.errors import SetupError
+from turnout.models.messages import ContextOverflow, OutOfCredit, ProviderDown, RequestRejected
+from turnout.models.model import Model
+
+_CREDIT = re.compile(
+    r"insufficient_quota|billing_error|credit balance|spend(ing)?[ _-](limit|cap)|API usage limit",
+    re.IGNORECASE,
+)
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)|(prompt|input) is too long|input token count"
+    r"|maximum (prompt|model) length|request_too_large|request too large",
+    re.IGNORECASE,
+)
+_BAD_KEY = re.compile(r"API key (not valid|expired)|valid API key|API_KEY_INVALID")
+_FLAGGED = re.compile(r"flagged|moderation|content_policy", re.IGNORECASE)
+_RETRY_IN = re.compile(r"(?:try again in|retry in|retryDelay\W+) ?(\d+(?:\.\d+)?)(ms|s)\b")
+
+# An error inside a 200 reply has a name where the others have a status.
+_STATUS_OF = (
+    (429, re.compile("rate_limit|insufficient_quota")),
+    (401, re.compile("authentication|permission")),
+    (400, re.compile("invalid|context_length|policy|image|too_large|mismatch|billing")),
+)
+
+
+class Fault(Exception):
+    """One failed attempt. `status` is 0 when no reply arrived, or none that could be read."""
+
+    def __init__(self, status: int, error: Any, headers: Mapping[str, str] | None = None) -> None:
+        if isinstance(error, list) and error:  # Gemini wraps its errors in a list.
+            error = error[0]
+        if isinstance(error, dict) and error.get("error"):
+            error = error["error"]
+        self.status = _inner_status(error) if status == 200 else status
+        self.message = _message(error)
+        self.headers = headers or {}
+        self._all = str(error)[:20_000]
+
+    def kind(self) -> type[Exception]:
+        """What to raise once no attempt is left."""
+        status = self.status
+        if status == 402 or (status in (400, 403, 429) and _CREDIT.search(self._all)):
+            return OutOfCredit
+        if status == 413 or (status in (400, 422, 429, 500) and _OVERFLOW.search(self._all)):
+            return ContextOverflow
+        if status in (0, 408, 409, 429) or status >= 500:
+            return ProviderDown
+        if status == 403 and _FLAGGED.search(self._all):
+            return RequestRejected
+        if status in (401, 403, 404, 405, 407) or status < 400 or _BAD_KEY.search(self._all):
+            return SetupError
+        return RequestRejected
+
+    def may_retry(self) -> bool:
+        told = self.headers.get("x-should-retry")
+        return told == "true" if told in ("true", "false") else self.kind() is ProviderDown
+
+    def wait(self) -> float | None:
+        """The seconds that the server asked us to wait, if it said."""
+        for header, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            with contextlib.suppress(KeyError, ValueError):
+                if (seconds := float(self.headers[header]) * unit) >= 0:
+                    return seconds
+        with contextlib.suppress(KeyError, ValueError):
+            date = parsedate_to_datetime(self.headers["retry-after"])
+            return max(date.timestamp() - time.time(), 0)
+        if said := _RETRY_IN.search(self._all):
+            return float(said[1]) * (0.001 if said[2] == "ms" else 1)
+        return None
+
+    def final(self, model: Model, where: str, note: str = "") -> Exception:
+        """The error for the caller: what happened and the fix, with no key in it."""
+        kind = self.kind()
+        what = f"answered {self.status}" if self.status else "gave no reply"
+        if kind is OutOfCredit:
+            note = "Add credit or raise the spending limit."
+        elif kind is SetupError:
+            note = self._fix(model)
+        said = scrub(self.message, model)[:600].rstrip(".")
+        return kind(f"{model.name}{where} {what}: {said}. {note}".rstrip())
+
+    def _fix(self, model: Model) -> str:
+        if self.status == 404 and model.provider == "ollama":
+            return f"Fetch the model with `ollama pull {model.id}`."
+        if self.status == 407:
+            return "Check the proxy's user name and password."
+        if self.status in (404, 405) or self.status < 400:
+            return "Check the model's name and the server's address."
+        return key_advice(model)
+
+
+def key_advice(model: Model) -> str:
+    """How to give this model its key."""
+    if not model.vendor.key_variables:
+        return "Check the provider's credentials."
+    variable = model.vendor.key_variables[0]
+    if model.withholds_key():
+        return (
+            f"{variable} is not sent to this address: pass Model(api_key=), or set "
+            f"{model.vendor.url_variables[0]} to the address and {variable} to its key."
+        )
+    return f"Set {variable} to a valid key, or pass Model(api_key=)."
+
+
+def scrub(text: str, model: Model) -> str:
+    """One printable line with no credentials, though a server or a library echoed them."""
+    for secret in (*model.secrets(), model.key()):
+        if len(secret) > 3:
+            text = text.replace(secret, "[secret]")
+    text = re.sub(r"(?<=://)[^/\s]*@", "", text[:20_000])
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+
+
+def _inner_status(error: Any) -> int:
+    if not isinstance(error, dict):
+        return 500
+    code = str(error.get("code"))
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    name = f"{code} {error.get('type')}"
+    return next((status for status, pattern in _STATUS_OF if pattern.search(name)), 500)
+
+
+def _message(error: Any) -> str:
+    if not isinstance(error, dict):
+        return str(error) or "(no message)"
+    message = str(error.get("message") or error.get("detail") or error)
+    # OpenRouter's own message says only that the provider behind it failed.
+    metadata = error.get("metadata")
+    raw = metadata.get("raw") if isinstance(metadata, dict) else None
+    return f"{message}: {raw}" if raw else message

@@ -1,0 +1,20 @@
+"""Ollama, through its chat-completions endpoint."""
+
+from __future__ import annotations
+
+import re
+
+from turnout.models.chat import Chat
+
+
+class Ollama(Chat):
+    def address(self) -> str:
+        # OLLAMA_HOST is also the server's own setting, so it is often "0.0.0.0" or "host:port".
+        address = self.model.address()
+        if "://" not in address:
+            port = "" if re.search(r":\d+(/|$)", address) else ":11434"
+            address = f"http://{'127.0.0.1' if address[0] == ':' else ''}{address}{port}"
+        return address.replace("//0.0.0.0", "//127.0.0.1").removesuffix("/v1") + "/v1"
+
+
+connect = Ollama

@@ -1,0 +1,107 @@
+"""JSON schemas, in the subset to which a provider can hold a model's output."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from pydantic_core import to_json
+
+from turnout.models.messages import Json, Request, Schema
+
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_KEPT = {"type", "enum", "const", "$ref", "description", "required"}
+_DROPPED = {"title", "discriminator", "additionalProperties", "$schema"}
+
+
+class _Open(Exception):
+    """Closing this schema would change what it means."""
+
+
+def closed(output: Schema, *, strict: bool) -> Json | None:
+    """The schema with every object closed, or None if it has a free-form part.
+
+    With `strict`, OpenAI's rules hold: every field is required, and a schema may recur. Bounds and
+    patterns move into descriptions, where the model reads them; they are validated on our side.
+    """
+    key = "strict" if strict else "closed"
+    if key not in output.encoded:
+        try:
+            if not strict and _recurs(output.schema):
+                raise _Open
+            output.encoded[key] = _close(_rooted(output.schema), strict)
+        except _Open:
+            output.encoded[key] = None
+    schema: Json | None = output.encoded[key]
+    return schema
+
+
+def told(request: Request) -> str:
+    """The system text with the answer's schema in it, for a model that would not see it else."""
+    if (output := request.output) is None:
+        return request.system
+    if "told" not in output.encoded:
+        output.encoded["told"] = (
+            "Give your final answer as one JSON object that fits this schema, with no other text:\n"
+            + to_json(output.schema).decode()
+        )
+    return f"{request.system}\n\n{output.encoded['told']}".lstrip()
+
+
+def safe_name(name: str) -> str:
+    """A name or id in the characters that every provider takes; `list[Item]` is not."""
+    return re.sub(r"[^a-zA-Z0-9_-]", "_", name)[:64] or "answer"
+
+
+def _rooted(schema: Json) -> Json:
+    """Pydantic writes a recursive model as a bare reference, and the root must be an object."""
+    if "$ref" not in schema:
+        return schema
+    return {**schema["$defs"][schema["$ref"].rpartition("/")[2]], "$defs": schema["$defs"]}
+
+
+def _close(node: Any, strict: bool) -> Json:
+    if not isinstance(node, dict) or _is_open(node):
+        raise _Open
+    result: Json = {}
+    notes = []
+    for key, value in node.items():
+        if key in ("properties", "$defs"):
+            result[key] = {name: _close(child, strict) for name, child in value.items()}
+        elif key in ("anyOf", "oneOf"):
+            result["anyOf"] = [_close(child, strict) for child in value]
+        elif key == "items":
+            result[key] = _close(value, strict)
+        elif key in _KEPT or (key == "format" and value in _FORMATS):
+            result[key] = value
+        elif key not in _DROPPED:
+            notes.append(f"{key}: {to_json(value).decode()}")
+    if notes:
+        result["description"] = f"{node.get('description', '')} ({', '.join(notes)})".lstrip()
+    if "properties" in result:
+        result["additionalProperties"] = False
+        if strict:
+            result["required"] = list(result["properties"])
+    if "$ref" in result and len(result) > 1:
+        result["anyOf"] = [{"$ref": result.pop("$ref")}]  # A reference may have no siblings.
+    return result
+
+
+def _is_open(node: Json) -> bool:
+    kind = node.get("type")
+    if kind == "object":
+        return "properties" not in node or node.get("additionalProperties", False) is not False
+    if kind == "array":
+        return "items" not in node or "prefixItems" in node
+    return not node.keys() & {"type", "anyOf", "oneOf", "enum", "const", "$ref"}
+
+
+def _recurs(schema: Json) -> bool:
+    uses = {
+        name: set(re.findall(r'"#/\$defs/([^"]+)"', to_json(definition).decode()))
+        for name, definition in schema.get("$defs", {}).items()
+    }
+    while leaves := [name for name, used in uses.items() if not used & uses.keys()]:
+        for name in leaves:
+            del uses[name]
+    return bool(uses)

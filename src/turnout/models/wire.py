@@ -1,0 +1,247 @@
+"""What every HTTP provider shares. A wire format is a subclass that encodes and reads."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Any, ClassVar, Protocol
+
+import aiohttp
+from pydantic_core import PydanticSerializationError, from_json, to_json
+from yarl import URL
+
+from turnout.errors import SetupError
+from turnout.models import transport
+from turnout.models.addresses import check_address, public_address
+from turnout.models.faults import Fault, key_advice
+from turnout.models.messages import Json, Message, Reply, Request, Schema
+from turnout.models.model import Model, OnText
+from turnout.models.retries import persist
+
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
+
+
+class Stream(Protocol):
+    """Adds a stream's events up to the body that an unstreamed reply would have had."""
+
+    def add(self, event: Json) -> str | None:
+        """Take one event, and return any text that it adds to the answer."""
+
+    def body(self) -> Json | None:
+        """The whole reply, or None if the stream broke off."""
+
+
+class Wire(ABC):
+    """One wire format. Each message and tool is encoded once, and a request joins the bytes."""
+
+    path: ClassVar[str]
+    messages_field: ClassVar[str] = "messages"
+    needs_key: ClassVar[bool] = True
+    stream: ClassVar[type[Stream]]
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.name = model.provider
+        self._whole = aiohttp.ClientTimeout(total=model.timeout)
+        self._streamed = aiohttp.ClientTimeout(connect=model.timeout, sock_read=model.timeout)
+
+    @abstractmethod
+    def fields(self, request: Request, stream: bool) -> Json:
+        """The body's fields, but for the messages and tools. Those that are None are left out."""
+
+    @abstractmethod
+    def message(self, message: Message) -> list[Json]:
+        """One message, as the items that stand for it."""
+
+    @abstractmethod
+    def tool(self, tool: Schema) -> Json:
+        """One tool's definition."""
+
+    @abstractmethod
+    def read(self, body: Json) -> Reply:
+        """The reply in a body."""
+
+    def turns(self, request: Request) -> list[bytes]:
+        return self.encoded(request.messages)
+
+    def auth(self, key: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {key}"} if key else {}
+
+    def address(self) -> str:
+        return self.model.address()
+
+    def must_stream(self) -> bool:
+        return False
+
+    def encoded(self, messages: Sequence[Message]) -> list[bytes]:
+        name = self.name
+        return [message.encoded.get(name) or self._encode(message) for message in messages]
+
+    def _encode(self, message: Message) -> bytes:
+        encoded = message.encoded[self.name] = dump(self.message(message))[1:-1]
+        return encoded
+
+    def body(self, request: Request, stream: bool) -> bytes:
+        fields = {"model": self.model.id, **self.fields(request, stream)}
+        if stream:
+            fields["stream"] = True
+        fields = merged(fields, self.model.settings)
+        name = self.name
+        tools = [
+            tool.encoded.get(name) or tool.encoded.setdefault(name, dump(self.tool(tool)))
+            for tool in request.tools
+        ]
+        tools += map(dump, fields.pop("tools", ()))
+        parts = [dump(fields)[:-1]]
+        if tools:
+            parts += b',"tools":[', b",".join(tools), b"]"
+        parts += b',"%b":[' % self.messages_field.encode(), b",".join(self.turns(request)), b"]}"
+        return b"".join(parts)
+
+    async def send(self, request: Request, on_text: OnText | None) -> Reply:
+        model = self.model
+        url, address, login = _locate(self.address(), self.path, model.vendor.url_variables[0])
+        headers = {"Content-Type": "application/json", **login, **self.auth(self._key(address))}
+        headers.update(model.headers)
+        stream = on_text is not None or self.must_stream()
+        body = self.body(request, stream)
+        return await persist(
+            lambda: self._post(url, headers, body, stream, on_text), model, address
+        )
+
+    def _key(self, address: str) -> str:
+        model = self.model
+        key = model.key()
+        if not (key.isascii() and key.isprintable()):
+            raise SetupError(
+                f"The key for {model.name} has a line break or a stray character. Copy it again."
+            )
+        needed = self.needs_key or (address == model.vendor.url and not model.vendor.free)
+        if needed and not (key or model.headers or model.withholds_key()):
+            raise SetupError(f"{model.name} has no key. {key_advice(model)}")
+        return key
+
+    async def _post(
+        self, url: URL, headers: dict[str, str], body: bytes, stream: bool, on_text: OnText | None
+    ) -> Reply:
+        pool = await transport.pool()
+        try:
+            async with pool.session.post(
+                url,
+                data=body if len(body) < 2**20 else io.BytesIO(body),  # aiohttp warns otherwise
+                headers=headers,
+                proxy=self.model.proxy or pool.proxy(url),
+                timeout=self._streamed if stream else self._whole,
+                allow_redirects=False,  # A redirect would carry the key to another host.
+            ) as response:
+                kind = response.headers.get("Content-Type", "")
+                if response.status == 200 and (
+                    "event-stream" in kind or (stream and "json" not in kind)
+                ):
+                    return self._reply(await self._follow(response, on_text))
+                raw = await transport.read(response)
+        except aiohttp.ClientHttpProxyError as error:
+            raise Fault(error.status, f"the proxy said {error.message}") from None
+        except aiohttp.ClientSSLError as error:
+            raise SetupError(
+                f"{self.model.name}: no secure connection to {url.host} ({error.os_error}). Check "
+                "the address, or name your own certificates in SSL_CERT_FILE."
+            ) from None
+        except TimeoutError:
+            raise Fault(0, f"nothing came within {self.model.timeout:g} s") from None
+        except aiohttp.ClientError as error:
+            raise Fault(0, str(error) or type(error).__name__) from None
+        try:
+            parsed = from_json(raw)
+        except ValueError:
+            parsed = raw[:20_000].decode(errors="replace")
+        if response.status != 200:
+            raise Fault(response.status, parsed, response.headers)
+        reply = self._reply(parsed)
+        if on_text and reply.message.text:
+            on_text(reply.message.text)
+        return reply
+
+    async def _follow(self, response: aiohttp.ClientResponse, on_text: OnText | None) -> Json:
+        stream = self.stream()
+        async for batch in transport.events(response):
+            for data in batch:
+                if data in (b"[DONE]", b""):
+                    continue
+                try:
+                    event = from_json(data)
+                    if event.get("error") or event.get("type") == "error":
+                        raise Fault(200, event)
+                    text = stream.add(event)
+                except _MISSHAPEN:
+                    raise Fault(0, f"a stream's event could not be read: {data!r}") from None
+                if text and on_text:
+                    on_text(text)
+        if (body := stream.body()) is None:
+            raise Fault(0, "the stream broke off before its end")
+        return body
+
+    def _reply(self, body: Any) -> Reply:
+        try:
+            if body.get("error"):
+                raise Fault(200, body)
+            return self.read(body)
+        except _MISSHAPEN:
+            raise Fault(0, f"this is not the {self.name} format: {body}") from None
+
+
+@lru_cache(maxsize=64)
+def _locate(address: str, path: str, variable: str) -> tuple[URL, str, dict[str, str]]:
+    """The URL to post to, the address to show, and the header for a login in the address."""
+    base = URL(check_address(address, variable))
+    url = base.with_user(None).with_path(base.path.rstrip("/").removesuffix(path) + path)
+    login = base64.b64encode(f"{base.user or ''}:{base.password or ''}".encode()).decode()
+    headers = {"Authorization": f"Basic {login}"} if base.user or base.password else {}
+    return url.with_query(base.query), public_address(address), headers
+
+
+def dump(value: Any) -> bytes:
+    """JSON bytes. Half a surrogate pair, as a bad file name has, becomes a question mark."""
+    try:
+        return to_json(value)
+    except PydanticSerializationError:
+        try:
+            return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        except TypeError as error:
+            raise SetupError(f"A model's settings must be JSON: {error}.") from None
+
+
+def merged(fields: Json, settings: Json) -> Json:
+    """Fields with the user's settings laid over them, object by object, and None left out."""
+    result = {name: value for name, value in fields.items() if value is not None}
+    for name, value in settings.items():
+        if value is None:
+            result.pop(name, None)
+        elif isinstance(value, dict) and isinstance(result.get(name), dict):
+            result[name] = merged(result[name], value)
+        else:
+            result[name] = value
+    return result
+
+
+def arguments_of(text: str) -> Json | None:
+    """A call's arguments, or None if the model did not write a JSON object."""
+    try:
+        arguments = from_json(text, allow_inf_nan=False)
+    except (ValueError, TypeError):
+        return None
+    return arguments if isinstance(arguments, dict) else None
+
+
+def valid_arguments(text: str) -> str:
+    """Arguments that are safe to send back: many servers reject a history that does not parse."""
+    return "{}" if arguments_of(text) is None else text
+
+
+def counts(*numbers: Any) -> Iterable[int]:
+    """Token counts from a server, which may leave any of them out."""
+    return [max(int(number or 0), 0) for number in numbers]
