@@ -20,9 +20,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import ArrayLike, NDArray
 
-# The least favourable data is a rare mistake that the sample missed altogether. Only one end of the
-# interval can fail then, and this weight holds that failure to 4.4%; a whole case would spend only
-# 2.5% of the 5% allowed, and half a case 8%.
+# The hardest data is a rare mistake that the sample missed altogether. Only one end of the interval
+# can fail then, and this weight holds that failure to 4.4%; a whole case would spend only 2.5% of
+# the 5% allowed, and half a case 8%.
 UNSEEN = 0.75
 
 
