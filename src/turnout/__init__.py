@@ -9,11 +9,63 @@ __version__ = "0.1.0"
 _HOMES = {
     "SetupError": "errors",
     "TurnoutError": "errors",
+    "Event": "journal.records",
+    "Item": "journal.records",
+    "Attachment": "models.messages",
+    "Usage": "models.messages",
+    "Model": "models.model",
+    "Price": "models.model",
+    "Agent": "runtime.agent",
+    "ask": "runtime.agent",
+    "Example": "runtime.answer",
+    "flow": "runtime.flow",
+    "step": "runtime.flow",
+    "Above": "runtime.gate",
+    "approve": "runtime.inbox",
+    "close": "runtime.inbox",
+    "inbox": "runtime.inbox",
+    "reject": "runtime.inbox",
+    "resume": "runtime.inbox",
+    "send": "runtime.inbox",
+    "settle": "runtime.inbox",
+    "Limits": "runtime.limits",
+    "Result": "runtime.result",
+    "Context": "runtime.scope",
+    "hand_off": "runtime.scope",
+    "Rejected": "runtime.stops",
+    "ToolError": "runtime.stops",
+    "tool": "runtime.tool",
 }
 
 if TYPE_CHECKING:
     from turnout.errors import SetupError as SetupError
     from turnout.errors import TurnoutError as TurnoutError
+    from turnout.journal.records import Event as Event
+    from turnout.journal.records import Item as Item
+    from turnout.models.messages import Attachment as Attachment
+    from turnout.models.messages import Usage as Usage
+    from turnout.models.model import Model as Model
+    from turnout.models.model import Price as Price
+    from turnout.runtime.agent import Agent as Agent
+    from turnout.runtime.agent import ask as ask
+    from turnout.runtime.answer import Example as Example
+    from turnout.runtime.flow import flow as flow
+    from turnout.runtime.flow import step as step
+    from turnout.runtime.gate import Above as Above
+    from turnout.runtime.inbox import approve as approve
+    from turnout.runtime.inbox import close as close
+    from turnout.runtime.inbox import inbox as inbox
+    from turnout.runtime.inbox import reject as reject
+    from turnout.runtime.inbox import resume as resume
+    from turnout.runtime.inbox import send as send
+    from turnout.runtime.inbox import settle as settle
+    from turnout.runtime.limits import Limits as Limits
+    from turnout.runtime.result import Result as Result
+    from turnout.runtime.scope import Context as Context
+    from turnout.runtime.scope import hand_off as hand_off
+    from turnout.runtime.stops import Rejected as Rejected
+    from turnout.runtime.stops import ToolError as ToolError
+    from turnout.runtime.tool import tool as tool
 else:
     __all__ = sorted(_HOMES)
 

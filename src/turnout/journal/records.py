@@ -1,0 +1,109 @@
+"""What the journal holds: runs, their events, their writes, and what waits for a person."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Status = Literal["running", "done", "handed_off", "waiting", "failed"]
+
+encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+@dataclass(slots=True)
+class Event:
+    """One fact about a run. `key` names the call it concerns, `scope` the call around that."""
+
+    kind: str
+    key: str
+    scope: str
+    at: float
+    data: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.data.get("name", ""))
+
+    @property
+    def text(self) -> str:
+        return str(self.data.get("text", ""))
+
+    @property
+    def draft(self) -> bool:
+        """True for a model's words that have not passed their check yet."""
+        return self.kind in ("text", "model")
+
+
+@dataclass(slots=True)
+class RunRecord:
+    """A run as a list shows it. `input` and `output` are previews; the events hold them whole."""
+
+    number: int
+    id: str
+    space: str  # "" for real runs; each trial and each drill has its own
+    name: str
+    target: str
+    input: str
+    status: Status
+    started: float
+    updated: float
+    owned: bool = False  # a live process holds it
+    due: bool = False  # a decision or a message has come since it last moved
+    output: str = ""
+    reason: str = ""
+    cause: str = ""
+    off_path: bool = False
+    seconds: float = 0.0
+    usage: Json = field(default_factory=dict)
+
+    def to_json(self) -> Json:
+        return asdict(self)
+
+
+@dataclass(slots=True)
+class Write:
+    """One effect on the world.
+
+    Its state is "unknown" from the moment that its intent is on record until it is "done", has
+    definitely "failed", or is found not to have happened ("undone").
+    """
+
+    id: str
+    run: str
+    tool: str
+    arguments: Json
+    state: Literal["unknown", "done", "failed", "undone"] = "unknown"
+    attempt: int = 0
+    deadline: float = 0.0  # when the latest attempt runs out of time
+    outcome: Json = field(default_factory=dict)
+
+    @property
+    def result(self) -> Any:
+        return self.outcome.get("value")
+
+    def to_json(self) -> Json:
+        names = ("id", "run", "tool", "arguments", "state", "result")
+        return {name: getattr(self, name) for name in names} | {"late": "late" in self.outcome}
+
+
+@dataclass(slots=True)
+class Item:
+    """Something that needs a person: an approval, a write's unknown outcome, or a hand-off."""
+
+    id: str
+    run: str
+    kind: Literal["approval", "unknown", "hand_off"]
+    reason: str
+    tool: str | None = None
+    arguments: Json | None = None
+    details: Json = field(default_factory=dict)
+    created: float = 0.0
+    expires: float | None = None
+    expired: bool = False
+    decision: Json | None = None  # verdict, by, at, and a reason or an edit
+    space: str = ""
+
+    def to_json(self) -> Json:
+        return asdict(self)

@@ -1,0 +1,139 @@
+"""The default store: one SQLite file in WAL mode, shared by any processes on one machine."""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from turnout.journal.database import (
+    JournalError,
+    Mode,
+    T,
+    Transaction,
+    check_version,
+    create_tables,
+)
+
+_PATIENCE = 60.0  # seconds to wait for another process's transaction
+
+
+class _Busy(Exception):
+    pass
+
+
+@lru_cache(maxsize=256)
+def _dialect(sql: str) -> str:
+    return sql.format(
+        now="((julianday('now') - 2440587.5) * 86400.0)",
+        for_update="",
+        serial="INTEGER PRIMARY KEY AUTOINCREMENT",
+    )
+
+
+class _Connection:
+    def __init__(self, path: str) -> None:
+        self.mode: Mode = "sync"
+        self.raw = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+
+    def __del__(self) -> None:
+        if hasattr(self, "raw"):
+            self.raw.close()
+
+    def run(self, sql: str, values: Sequence[Any] = ()) -> int:
+        return self.raw.execute(_dialect(sql), values).rowcount
+
+    def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.raw.executemany(_dialect(sql), rows)
+
+    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        return self.raw.execute(_dialect(sql), values).fetchall()
+
+    def lock(self, name: str) -> None:
+        """A writer already has the whole file to itself."""
+
+    def transact(self, work: Callable[[Transaction], T], mode: Mode) -> T:
+        if mode not in ("read", self.mode):
+            self.raw.execute(f"PRAGMA synchronous = {'FULL' if mode == 'sync' else 'NORMAL'}")
+            self.mode = mode
+        self.raw.execute("BEGIN" if mode == "read" else "BEGIN IMMEDIATE")
+        with self.raw:
+            return work(self)
+
+
+class SQLite:
+    def __init__(self, path: str) -> None:
+        self.location = path
+        self._local = threading.local()
+
+    async def transact(self, work: Callable[[Transaction], T], mode: Mode = "write") -> T:
+        if mode == "sync":
+            return await asyncio.to_thread(self.transact_blocking, work, mode)
+        # A commit with no sync is quicker than a hop to a thread, so it runs on the event loop.
+        waited = 0.0
+        while True:
+            try:
+                return self._try(work, mode)
+            except _Busy:
+                pause = self._pause(waited)
+            waited += pause
+            await asyncio.sleep(pause)
+
+    def transact_blocking(self, work: Callable[[Transaction], T], mode: Mode = "write") -> T:
+        waited = 0.0
+        while True:
+            try:
+                return self._try(work, mode)
+            except _Busy:
+                pause = self._pause(waited)
+            waited += pause
+            time.sleep(pause)
+
+    def _pause(self, waited: float) -> float:
+        if waited > _PATIENCE:
+            raise JournalError(
+                f"The journal at {self.location} has been locked for a minute. "
+                "Close the program that holds it, then run `turnout resume --all`."
+            )
+        return min(0.001 + waited / 4, 0.05)
+
+    def _try(self, work: Callable[[Transaction], T], mode: Mode) -> T:
+        try:
+            connection: _Connection = getattr(self._local, "connection", None) or self._connect()
+            return connection.transact(work, mode)
+        except sqlite3.Error as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name.startswith(("SQLITE_BUSY", "SQLITE_PROTOCOL")):
+                raise _Busy from None
+            fix = "Check TURNOUT_JOURNAL and the file's permissions."
+            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+                fix = "Free some disk space, then run `turnout resume --all`."
+            raise JournalError(
+                f"Cannot use the journal at {self.location}: {error}. {fix}"
+            ) from error
+
+    def _connect(self) -> _Connection:
+        connection = _Connection(self.location)
+        if not connection.transact(self._is_ready, "read"):
+            connection.raw.execute("PRAGMA journal_mode = WAL")
+            connection.transact(self._prepare, "write")
+        self._local.connection = connection
+        return connection
+
+    def _is_ready(self, tx: Transaction) -> bool:
+        tables = {name for (name,) in tx.rows("SELECT name FROM sqlite_master")}
+        if tables and not {"meta", "runs"} <= tables:
+            raise JournalError(
+                f"{self.location} is another program's database. Set TURNOUT_JOURNAL to a new file."
+            )
+        if tables:
+            check_version(tx, self.location)
+        return bool(tables)
+
+    def _prepare(self, tx: Transaction) -> None:
+        if not self._is_ready(tx):  # another process may have come first
+            create_tables(tx)

@@ -1,0 +1,102 @@
+"""A run's events, folded into the steps that a person reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from turnout.journal.records import Event, Json
+
+
+@dataclass(slots=True)
+class Step:
+    """
+    Attributes:
+        kind: flow, step, ask, agent, attempt, model, tool, check or note.
+        by: Who chose it: "code" or "model".
+        scope: The key of the step around it, and "" at the top.
+        usage: A model call's tokens and cost.
+        details: All that its events hold, such as a write's `gate` and `decisions`.
+    """
+
+    kind: str
+    name: str
+    by: str
+    key: str
+    scope: str
+    depth: int
+    at: float
+    finished: bool = False
+    seconds: float = 0.0
+    input: Any = None
+    output: Any = None
+    error: str | None = None
+    usage: Json | None = None
+    details: Json = field(default_factory=dict, repr=False)
+
+    def to_json(self) -> Json:
+        shown = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "details"}
+        return shown | {
+            n: self.details[n] for n in ("writes", "gate", "decisions") if n in self.details
+        }
+
+
+_KINDS = {"gate": "tool", "intent": "tool", "decision": "tool"}
+
+
+def steps(events: Iterable[Event]) -> list[Step]:
+    """In the order in which they were first recorded."""
+    found: dict[str, Step] = {}
+    for event in events:
+        if not event.key:
+            continue
+        data, step = event.data, found.get(event.key)
+        if step is None:
+            kind = data["kind"] if event.kind == "open" else _KINDS.get(event.kind, event.kind)
+            depth = found[event.scope].depth + 1 if event.scope else 0
+            began = event.at - data.get("seconds", 0)
+            step = found[event.key] = Step(
+                kind, event.name, data["by"], event.key, event.scope, depth, began
+            )
+        if event.kind == "decision":
+            step.details.setdefault("decisions", []).append(data)
+        elif event.kind in ("gate", "intent"):
+            step.input = data["arguments"]
+            step.details |= {"writes": True, "gate": data.get("reason", step.details.get("gate"))}
+        else:
+            step.details |= data
+            step.input = data.get("arguments", data.get("input", step.input))
+            if event.kind != "open":
+                _finish(step, event)
+    return list(found.values())
+
+
+def _finish(step: Step, event: Event) -> None:
+    data = event.data
+    step.finished, step.seconds, step.error = True, data.get("seconds", 0.0), data.get("error")
+    if event.kind == "tool":
+        step.kind = "tool"
+    if event.kind == "model":
+        step.usage, step.output = data["usage"], data["message"].get("text", "")
+        if data["stop"] not in ("end", "tools", "paused"):
+            step.error = f"unusable reply ({data['stop']})"
+    elif step.error is None:
+        step.output = data.get("value", data.get("text"))
+
+
+def total_usage(events: Iterable[Event]) -> Json:
+    """The sum over a run's model calls. One unknown cost makes the total unknown."""
+    total: Json = {
+        "model_calls": 0,
+        "input_tokens": 0,
+        "cached_tokens": 0,
+        "output_tokens": 0,
+        "cost": 0.0,
+    }
+    for event in events:
+        if event.kind == "model":
+            for name, amount in event.data["usage"].items():
+                so_far = total.get(name, 0)
+                total[name] = None if amount is None or so_far is None else so_far + amount
+    return total

@@ -1,0 +1,295 @@
+"""The journal: one append-only record of runs, over SQLite or PostgreSQL."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from turnout.errors import TurnoutError
+from turnout.journal import items, writes
+from turnout.journal.database import Database, JournalError, T, Transaction
+from turnout.journal.lease import INSERT_EVENT, Lease, Redactor, lease_seconds
+from turnout.journal.records import Event, Item, Json, RunRecord, Write, encode
+from turnout.journal.sqlite import SQLite
+
+DEFAULT = ".turnout/journal.db"
+_ALL = 2**31 - 1
+
+
+@dataclass(slots=True)
+class NewRun:
+    name: str
+    target: str
+    preview: str
+    start: Json
+
+
+@dataclass(slots=True)
+class Stored:
+    """All that the journal holds of one run."""
+
+    record: RunRecord
+    events: list[Event]
+    items: list[Item] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    messages: list[Json] = field(default_factory=list)
+
+
+class Journal:
+    def __init__(self, db: Database) -> None:
+        self.db = db
+        self.location = db.location
+
+    async def read(self, work: Callable[[Transaction], T]) -> T:
+        return await self.db.transact(work, "read")
+
+    async def create(
+        self, id: str, space: str, new: NewRun, redact: Redactor
+    ) -> tuple[Stored, Lease] | None:
+        """Start a run and own it. None if the id is taken."""
+        owner, now, seconds = os.urandom(8).hex(), time.time(), lease_seconds()
+        preview = redact.text(new.preview)[:200].encode(errors="replace").decode().replace("\0", "")
+
+        def work(tx: Transaction) -> int | None:
+            for (number,) in tx.rows(
+                "INSERT INTO runs (id, space, name, target, input, status, summary, started, "
+                "updated, owner, lease, due) VALUES (?, ?, ?, ?, ?, 'running', '{{}}', ?, ?, ?, "
+                "{now} + ?, 0) ON CONFLICT DO NOTHING RETURNING n",
+                (id, space, new.name, new.target, preview, now, now, owner, seconds),
+            ):
+                tx.run(INSERT_EVENT, (number, 0, "start", "", "", now, redact(new.start)))
+                return int(number)
+            return None
+
+        number = await self.db.transact(work)
+        if number is None:
+            return None
+        record = RunRecord(number, id, space, new.name, new.target, preview, "running", now, now)
+        stored = Stored(record, [Event("start", "", "", now, new.start)])
+        return stored, Lease(self.db, number, owner, 1, redact)
+
+    async def acquire(self, run: RunRecord, redact: Redactor) -> tuple[Stored, Lease] | None:
+        """Take a run that nobody owns. None if somebody does, or it has moved since it was read."""
+        owner, seconds = os.urandom(8).hex(), lease_seconds()
+
+        def work(tx: Transaction) -> Stored | None:
+            taken = tx.run(
+                "UPDATE runs SET owner = ?, lease = {now} + ?, due = 0, status = 'running' "
+                "WHERE n = ? AND lease < {now} AND status = ? AND updated = ?",
+                (owner, seconds, run.number, run.status, run.updated),
+            )
+            return _load(tx, _runs(tx, "n = ?", (run.number,))[0]) if taken else None
+
+        stored = await self.db.transact(work)
+        if stored is None:
+            return None
+        return stored, Lease(self.db, run.number, owner, len(stored.events), redact)
+
+    async def run(self, id: str, space: str | None = None) -> RunRecord:
+        """With no space given, a real run comes before a trial of the same id."""
+        return await self.read(lambda tx: self._find(tx, id, space))
+
+    async def load(self, id: str, space: str | None = None) -> Stored:
+        return await self.read(lambda tx: _load(tx, self._find(tx, id, space)))
+
+    def _find(self, tx: Transaction, id: str, space: str | None) -> RunRecord:
+        where, values = ("id = ?", [id]) if space is None else ("id = ? AND space = ?", [id, space])
+        for run in _runs(tx, where + " ORDER BY space LIMIT 1", values):
+            return run
+        where = "" if self.location == ":memory:" else f" at {self.location}"
+        raise TurnoutError(f'The journal{where} has no run "{id}". `turnout runs` lists them.')
+
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        name: str | None = None,
+        search: str | None = None,
+        before: int | None = None,
+        trials: bool = False,
+        limit: int = 50,
+    ) -> list[RunRecord]:
+        """Newest first. `before` is the last page's lowest `number`."""
+        tests: dict[str, Any] = {"status = ?": status, "name = ?": name, "n < ?": before}
+        if search:
+            literal = search.lower().replace("!", "!!").replace("%", "!%").replace("_", "!_")
+            tests["lower(id || ' ' || name || ' ' || input) LIKE ? ESCAPE '!'"] = f"%{literal}%"
+        given = {test: value for test, value in tests.items() if value is not None}
+        where = " AND ".join(["1 = 1" if trials else "space = ''", *given])
+        values = [*given.values(), limit]
+        return await self.read(lambda tx: _runs(tx, where + " ORDER BY n DESC LIMIT ?", values))
+
+    async def events(self, run: RunRecord, limit: int = _ALL) -> list[Event]:
+        return await self.read(lambda tx: _events(tx, run.number, limit))
+
+    async def writes(self, run: RunRecord) -> list[Write]:
+        return await self.read(lambda tx: writes.of_run(tx, run.number))
+
+    async def unfinished(self) -> list[RunRecord]:
+        """Real runs that are under way, have news to act on, or owe someone a notice."""
+        where = (
+            "n IN (SELECT n FROM runs WHERE space = '' AND status = 'running' "
+            "UNION SELECT n FROM runs WHERE due = 1 UNION SELECT run FROM items "
+            "WHERE decision IS NULL AND (expires < {now} OR notified = 0)) AND space = '' ORDER BY n"
+        )
+        return await self.read(lambda tx: _runs(tx, where))
+
+    async def add_message(self, run: RunRecord, id: str, data: str) -> None:
+        def work(tx: Transaction) -> None:
+            tx.rows("SELECT n FROM runs WHERE n = ? {for_update}", (run.number,))
+            insert = "INSERT INTO messages (run, id, data) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+            if tx.run(insert, (run.number, id, data)):
+                tx.run("UPDATE runs SET due = 1 WHERE n = ?", (run.number,))
+
+        await self.db.transact(work, "sync")
+
+    async def inbox(self, limit: int = 1000) -> list[Item]:
+        """What real runs need of a person: decisions before hand-offs, oldest first."""
+        where = "i.decision IS NULL AND r.space || '' = '' AND i.kind "
+
+        def work(tx: Transaction) -> list[Item]:
+            first = items.select(tx, where + "<> 'hand_off'", limit=limit)
+            return first + items.select(tx, where + "= 'hand_off'", limit=limit - len(first))
+
+        return await self.read(work)
+
+    async def item(self, id: str) -> Item:
+        return await self.read(lambda tx: items.by_id(tx, id))
+
+    async def unnotified(self, run: RunRecord) -> list[Item]:
+        where = "i.run = ? AND i.decision IS NULL AND i.notified = 0"
+        return await self.read(lambda tx: items.select(tx, where, (run.number,)))
+
+    async def mark_notified(self, item: Item) -> None:
+        await self.db.transact(
+            lambda tx: tx.run("UPDATE items SET notified = 1 WHERE id = ?", (item.id,))
+        )
+
+    async def prune(self, days: float) -> int:
+        """Delete finished runs that nobody has open. Writes that hold a `once_per` key stay."""
+
+        def work(tx: Transaction) -> int:
+            old = tx.rows(
+                "SELECT n FROM runs WHERE status IN ('done', 'handed_off') AND due = 0 "
+                "AND updated < {now} - ? AND NOT EXISTS (SELECT 1 FROM items WHERE run = runs.n "
+                "AND decision IS NULL AND runs.space = '') LIMIT 500 {for_update}",
+                (days * 86400,),
+            )
+            for table in ("events", "messages", "items"):
+                tx.many(f"DELETE FROM {table} WHERE run = ?", old)
+            tx.many("DELETE FROM writes WHERE run = ? AND claim IS NULL", old)
+            tx.many("DELETE FROM runs WHERE n = ?", old)
+            return len(old)
+
+        total = 0
+        while count := await self.db.transact(work):  # in batches, so live runs get their turn
+            total += count
+        return total
+
+    async def save_study(self, id: str, name: str, data: Json) -> None:
+        sql = (
+            "INSERT INTO studies VALUES (?, ?, {now}, ?) ON CONFLICT (id) DO UPDATE "
+            "SET name = excluded.name, updated = excluded.updated, data = excluded.data"
+        )
+        values = (id, name, Redactor()(data))
+        await self.db.transact(lambda tx: tx.run(sql, values))
+
+    async def studies(self) -> list[Json]:
+        """Each study's `id`, `name` and `updated`, newest first."""
+        sql = "SELECT id, name, updated FROM studies ORDER BY updated DESC"
+        rows = await self.read(lambda tx: tx.rows(sql))
+        return [{"id": id, "name": name, "updated": updated} for id, name, updated in rows]
+
+    async def study(self, id: str) -> Json | None:
+        rows = await self.read(lambda tx: tx.rows("SELECT data FROM studies WHERE id = ?", (id,)))
+        return json.loads(rows[0][0]) if rows else None
+
+    async def save_trial(
+        self, study: str, key: str, data: Json, redact: Callable[[Json], str] = encode
+    ) -> None:
+        sql = "INSERT INTO trials VALUES (?, ?, ?) ON CONFLICT (study, key) DO UPDATE SET data = excluded.data"
+        values = (study, key, redact(data))
+        await self.db.transact(lambda tx: tx.run(sql, values))
+
+    async def trials(self, study: str) -> dict[str, Json]:
+        sql = "SELECT key, data FROM trials WHERE study = ?"
+        return {
+            key: json.loads(data)
+            for key, data in await self.read(lambda tx: tx.rows(sql, (study,)))
+        }
+
+
+def _runs(tx: Transaction, where: str, values: Sequence[Any] = ()) -> list[RunRecord]:
+    rows = tx.rows(
+        "SELECT n, id, space, name, target, input, status, started, updated, lease >= {now}, "
+        f"due, summary FROM runs WHERE {where}",
+        values,
+    )
+    rows = [([*head, bool(owned), bool(due)], summary) for *head, owned, due, summary in rows]
+    return [RunRecord(*columns, **json.loads(summary)) for columns, summary in rows]
+
+
+def _events(tx: Transaction, run: int, limit: int = _ALL) -> list[Event]:
+    sql = "SELECT kind, key, scope, at, data FROM events WHERE run = ? ORDER BY seq LIMIT ?"
+    rows = tx.rows(sql, (run, limit))
+    return [Event(kind, key, scope, at, json.loads(data)) for kind, key, scope, at, data in rows]
+
+
+def _load(tx: Transaction, run: RunRecord) -> Stored:
+    n = run.number
+    sent = tx.rows("SELECT data FROM messages WHERE run = ? ORDER BY n", (n,))
+    messages = [json.loads(data) for (data,) in sent]
+    return Stored(run, _events(tx, n), items.of_run(tx, n), writes.of_run(tx, n), messages)
+
+
+JournalLike = Journal | str | os.PathLike[str] | None
+
+
+def open_journal(location: JournalLike = None, *, create: bool = True) -> Journal:
+    """Open a path or a `postgresql://` URL: by default TURNOUT_JOURNAL, or `.turnout/journal.db`.
+
+    With `create=False`, a file that does not exist reads as an empty journal and is not made.
+    """
+    if isinstance(location, Journal):
+        return location
+    where = os.fspath(location or os.environ.get("TURNOUT_JOURNAL") or DEFAULT)
+    if where.startswith(("postgresql://", "postgres://")):
+        return _connect(where, 0, os.getpid())
+    if "://" in where:
+        scheme = where.partition("://")[0]
+        raise JournalError(
+            f"A journal is a file's path or a postgresql:// URL, not a {scheme}:// URL."
+        )
+    path = os.path.abspath(os.path.expanduser(where))
+    if not os.path.exists(path):
+        if not create:
+            return Journal(SQLite(":memory:"))
+        _create_file(Path(path))
+    # The inode tells a journal from one that was deleted while this process had it open.
+    return _connect(path, os.stat(path).st_ino, os.getpid())
+
+
+def _create_file(path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)  # it will hold customers' words
+        if path.parent.name == ".turnout":
+            (path.parent / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise JournalError(
+            f"Cannot create the journal at {path}: {error.strerror}. Set TURNOUT_JOURNAL to another path."
+        ) from None
+
+
+@lru_cache(maxsize=8)
+def _connect(where: str, inode: int, process: int) -> Journal:
+    if "://" in where:
+        return Journal(import_module("turnout.journal.postgres").Postgres(where))
+    return Journal(SQLite(where))

@@ -1,0 +1,144 @@
+"""What flows and agents share: they can be run, streamed, written to again, and resumed."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Coroutine
+from types import FrameType
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
+
+from turnout.journal.records import Event, Item
+from turnout.journal.store import JournalLike
+from turnout.models.model import ModelLike
+from turnout.runtime import run as runs
+from turnout.runtime.limits import Limits
+from turnout.runtime.result import NotDone, Result
+from turnout.runtime.scope import Scope
+from turnout.runtime.state import Listener, Options
+from turnout.runtime.threads import run_sync
+from turnout.runtime.values import Codec
+
+T = TypeVar("T", covariant=True)
+
+
+class RunOptions(TypedDict, total=False):
+    """
+    Attributes:
+        model: For every ask and agent that names none.
+        deps: What `Context.deps` holds, in place of the design's own.
+        limits: On the whole run.
+        journal: In place of TURNOUT_JOURNAL.
+        listen: Called with each `Event` as it happens.
+        on_person: Called with each inbox item that the run makes.
+    """
+
+    model: ModelLike | None
+    deps: Any
+    limits: Limits | None
+    journal: JournalLike
+    listen: Listener | None
+    on_person: Callable[[Item], object] | None
+
+
+class Design(ABC, Generic[T]):
+    kind: str
+    name: str
+    model: ModelLike | None = None
+    target = folder = ""  # where another process finds it; worked out on the first run
+
+    def __init__(
+        self,
+        name: str,
+        deps: Any = None,
+        limits: Limits | None = None,
+        on_person: Callable[[Item], object] | None = None,
+    ) -> None:
+        self.name, self.deps, self.limits, self.on_person = name, deps, limits, on_person
+        self.homes = _module_namespaces()
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.name}>"
+
+    @property
+    @abstractmethod
+    def input_codec(self) -> Codec: ...
+
+    @property
+    @abstractmethod
+    def output_codec(self) -> Codec: ...
+
+    @abstractmethod
+    async def perform(self, scope: Scope, input: Any) -> T:
+        """Answer one message of a run."""
+
+    def accept(self, input: Any) -> Any:
+        """The input as the type that the design takes."""
+        return input
+
+    async def run(
+        self, input: Any, *, id: str | None = None, **options: Unpack[RunOptions]
+    ) -> Result[T]:
+        """Run one request. The same `id` gives the same run, however often it is delivered."""
+        return await runs.start(self, input, Options(id, **options))
+
+    def run_sync(
+        self, input: Any, *, id: str | None = None, **options: Unpack[RunOptions]
+    ) -> Result[T]:
+        return run_sync(self.run(input, id=id, **options))
+
+    def stream(
+        self, input: Any, *, id: str | None = None, **options: Unpack[RunOptions]
+    ) -> Stream[T]:
+        """Run one request, and follow its events with `async for`."""
+        return Stream(lambda listen: self.run(input, id=id, **{**options, "listen": listen}))
+
+    async def send(
+        self, run: str, message: Any, *, id: str | None = None, **options: Unpack[RunOptions]
+    ) -> Result[T]:
+        """Give a run the next message of its conversation. With an `id`, a second delivery is ignored."""
+        return await runs.send(run, message, Options(id, **options), self)
+
+    async def resume(self, run: str, **options: Unpack[RunOptions]) -> Result[T]:
+        return await runs.resume(run, Options(**options), self)
+
+    async def _alone(self, input: Any) -> T:
+        """Awaited outside any run, a design gets a run of its own."""
+        result = await self.run(input)
+        if result.status != "done":
+            raise NotDone(result)
+        return result.output  # type: ignore[return-value]
+
+
+class Stream(Generic[T]):
+    """A run's events as they happen. `result` is there once they end."""
+
+    result: Result[T]
+
+    def __init__(self, start: Callable[[Listener], Coroutine[Any, Any, Result[T]]]) -> None:
+        self._start = start
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        events: asyncio.Queue[Event | None] = asyncio.Queue()
+        task = asyncio.create_task(self._start(events.put_nowait))
+        task.add_done_callback(lambda _: events.put_nowait(None))
+        try:
+            while event := await events.get():
+                yield event
+            self.result = task.result()
+        finally:
+            task.cancel()  # a reader that leaves early leaves the run resumable
+
+
+def _module_namespaces() -> list[dict[str, Any]]:
+    """The globals of the user's modules that are building a design, nearest first."""
+    found: list[dict[str, Any]] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not frame.f_globals.get("__name__", "").startswith("turnout."):
+            found.append(frame.f_globals)
+            if frame.f_code.co_name == "<module>":
+                break
+        frame = frame.f_back
+    return found

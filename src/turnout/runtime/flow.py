@@ -1,0 +1,222 @@
+"""Flows and steps: ordinary functions, where code picks what happens next."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import cached_property, update_wrapper
+from typing import Any, Generic, Protocol, TypeVar, overload
+
+from pydantic import ValidationError
+
+from turnout.errors import SetupError, TurnoutError
+from turnout.journal.records import Item, Json
+from turnout.runtime.callee import Callee
+from turnout.runtime.design import Design
+from turnout.runtime.limits import Limits
+from turnout.runtime.run import provide_deps
+from turnout.runtime.schemas import problems
+from turnout.runtime.scope import Scope, child, current
+from turnout.runtime.stops import Halt, tool_failure
+from turnout.runtime.values import Codec, as_text, bounded, identity
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+def _preview(arguments: Json) -> str:
+    """Enough to recognise a call by. Its arguments came from results that are stored whole."""
+    return bounded(
+        as_text(next(iter(arguments.values())) if len(arguments) == 1 else arguments), 400
+    )
+
+
+class Flow(Design[T_co]):
+    """Made by `@flow`. Run it, or await it inside another flow."""
+
+    kind = "flow"
+
+    def __init__(self, fn: Callable[..., Any], name: str | None = None, **options: Any) -> None:
+        update_wrapper(self, fn, updated=())
+        self.fn, self.callee = fn, Callee(fn, name)
+        super().__init__(self.callee.name, **options)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, T_co]:
+        arguments = self.callee.bind(*args, **kwargs)
+        if current() is None:
+            if len(arguments) > 1:
+                raise SetupError(
+                    f"A run takes one input, so {self.name} takes more only inside another flow."
+                )
+            return self._alone(next(iter(arguments.values()), None))
+        return self._nested(child("flow", self.name, identity(arguments)), arguments)
+
+    async def _nested(self, scope: Scope, arguments: Json) -> T_co:
+        with scope:
+            scope.limit(self.limits)
+            await provide_deps(scope, self)
+            scope.open(input=_preview(arguments))
+            value: T_co = await scope.timed(lambda: self.callee.call(arguments, scope))
+            return value
+
+    async def perform(self, scope: Scope, input: Any) -> T_co:
+        arguments = {} if self._parameter is None else {self._parameter: input}
+        scope.open(input=_preview(arguments))
+        value: T_co = await self.callee.call(arguments, scope)
+        return value
+
+    @cached_property
+    def _parameter(self) -> str | None:
+        first, *rest = [*self.callee.signature.parameters.values()] or [None]
+        if any(
+            p and p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            for p in rest
+        ):
+            raise SetupError(
+                f"A run takes one input, and {self.name} needs more. Gather them in one model or dataclass."
+            )
+        return first.name if first else None
+
+    @cached_property
+    def input_codec(self) -> Codec:
+        return self.callee.codec(self._parameter or "", f"The input of {self.name}")
+
+    @property
+    def output_codec(self) -> Codec:
+        return self.callee.result
+
+    def accept(self, input: Any) -> Any:
+        """Text from a command line or a case file may be the JSON of a typed input."""
+        adapter = self.input_codec.adapter
+        if adapter is None:
+            return input
+        try:
+            return adapter.validate_python(input)
+        except ValidationError as error:
+            trouble = error
+        if isinstance(input, str):
+            try:
+                return adapter.validate_json(input)
+            except ValidationError as error:
+                trouble = error
+        elif type(input) in (int, float):  # a spreadsheet's idea of an id
+            with suppress(ValidationError):
+                return adapter.validate_python(str(input))
+        raise TurnoutError(
+            f"The input does not fit `{self._parameter}` of {self.name}: {problems(trouble)}."
+        )
+
+
+def as_design(design: Design[T] | Callable[..., Any], name: str | None = None) -> Design[T]:
+    """A flow or an agent as it is, and any other function of the input as a flow."""
+    return design if isinstance(design, Design) else Flow(design, name)
+
+
+class _FlowDecorator(Protocol):
+    def __call__(self, fn: Callable[..., Awaitable[T]], /) -> Flow[T]: ...
+
+
+@overload
+def flow(fn: Callable[..., Awaitable[T]], /) -> Flow[T]: ...
+@overload
+def flow(
+    *,
+    name: str | None = ...,
+    deps: Any = ...,
+    limits: Limits | None = ...,
+    on_person: Callable[[Item], object] | None = ...,
+) -> _FlowDecorator: ...
+def flow(fn: Any = None, /, **options: Any) -> Any:
+    """Make an async function a flow.
+
+    A run resumes by calling it again, with finished calls answered from the journal. So the
+    clock, randomness and I/O belong in a step or a tool.
+
+    Args:
+        deps: A function that makes `Context.deps`, called in each process that has the run.
+        limits: On everything inside.
+        on_person: Called with each inbox item that a run makes.
+    """
+    return Flow(fn, **options) if fn else lambda fn: Flow(fn, **options)
+
+
+class Stage(Generic[T_co]):
+    """Made by `@step`."""
+
+    def __init__(
+        self, fn: Callable[..., Any], name: str | None = None, removable: bool = False
+    ) -> None:
+        update_wrapper(self, fn, updated=())
+        self.fn, self.callee, self.removable = fn, Callee(fn, name), removable
+        self.name = self.callee.name
+        if removable and not inspect.signature(fn).parameters:
+            raise SetupError(
+                f"When removed, {self.name} passes on its first argument, so it needs one."
+            )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, T_co]:
+        arguments = self.callee.bind(*args, **kwargs)
+        outer = current()
+        if outer is None:
+            return self.callee.call(arguments, None)
+        if self.removable and self.name in outer.run.options.without:
+            return asyncio.sleep(0, next(iter(arguments.values())))
+        scope = child("step", self.name, identity(arguments))
+
+        def body() -> Awaitable[T_co]:
+            scope.open(input=_preview(arguments), **({"removable": True} if self.removable else {}))
+            return self.callee.call(arguments, scope)
+
+        return scope.once(self.callee.result, body)
+
+
+class _StepDecorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[..., Awaitable[T]], /) -> Stage[T]: ...
+    @overload
+    def __call__(self, fn: Callable[..., T], /) -> Stage[T]: ...
+
+
+@overload
+def step(fn: Callable[..., Awaitable[T]], /) -> Stage[T]: ...
+@overload
+def step(fn: Callable[..., T], /) -> Stage[T]: ...
+@overload
+def step(*, name: str | None = ..., removable: bool = ...) -> _StepDecorator: ...
+def step(fn: Any = None, /, **options: Any) -> Any:
+    """Name and journal a stage of plain code. Once it has finished, it never runs again.
+
+    Args:
+        removable: `turnout ablate` may leave it out. It then returns its first argument.
+    """
+    return Stage(fn, **options) if fn else lambda fn: Stage(fn, **options)
+
+
+async def attempt(scope: Scope, codec: Codec, body: Callable[[], Awaitable[T]]) -> T | Halt:
+    """Like a step, but a hand-off inside comes back as a value instead of ending the run.
+
+    What stops the scopes around it, such as the run's own limits, still passes through.
+    """
+    assert scope.parent
+    run, scope.catcher = scope.run, scope
+    with scope:
+        if scope.key in run.replay.results:
+            data = await run.replay.take(scope.key)
+            return Halt(**data["halt"]) if "halt" in data else run.decode(codec, data)
+        scope.open()
+        try:
+            value = await body()
+        except (Halt, Exception, BaseExceptionGroup) as error:
+            scope.halt = scope.halt or tool_failure(error)
+            if scope.halt is None:
+                raise
+        scope.parent.raise_if_halted()
+        if (halt := scope.halt) is None:
+            await scope.finish("close", run.encode(codec, value))
+            return value
+        await run.settle(scope)
+        kept = {name: getattr(halt, name) for name in ("reason", "cause", "off_path", "findings")}
+        await scope.finish("close", {"halt": kept, "error": halt.reason})
+        return halt

@@ -1,0 +1,130 @@
+"""Crossing between sync and async code, in both directions."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_idle: list[queue.SimpleQueue[Callable[[], Callable[[], None]]]] = []
+_local = threading.local()
+stragglers: set[asyncio.Future[Any]] = set()
+"""Calls that outlasted their time and are still going."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+def in_thread(fn: Callable[[], T]) -> asyncio.Future[T]:
+    """Run blocking code on a daemon thread.
+
+    The standard pool has a fixed size and is joined at exit, so a few hung tools would stop every
+    run in the process and then keep the process alive.
+    """
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+    context = copy_context()
+
+    def finish(setter: Callable[[Any], None], outcome: Any) -> None:
+        if not future.done():
+            setter(outcome)
+
+    def job() -> Callable[[], None]:
+        outcome: tuple[Callable[[Any], None], Any]
+        try:
+            outcome = future.set_result, context.run(fn)
+        except StopIteration:  # a future cannot carry it
+            outcome = future.set_exception, RuntimeError("the function raised StopIteration")
+        except BaseException as error:
+            outcome = future.set_exception, error
+
+        def report() -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(finish, *outcome)
+
+        return report
+
+    try:
+        jobs = _idle.pop()
+    except IndexError:
+        jobs = queue.SimpleQueue()
+        threading.Thread(target=_work, args=(jobs,), daemon=True).start()
+    jobs.put(job)
+    return future
+
+
+def _work(jobs: queue.SimpleQueue[Callable[[], Callable[[], None]]]) -> None:
+    while True:
+        report = jobs.get()()
+        stay = len(_idle) < 32
+        if stay:
+            _idle.append(jobs)
+        report()
+        del report
+        if not stay:
+            return
+
+
+def abandon(call: asyncio.Future[Any]) -> None:
+    """Stop waiting for a call, and let it end in its own time."""
+    stragglers.add(call)
+    call.add_done_callback(stragglers.discard)
+    call.add_done_callback(lambda done: done.cancelled() or done.exception())
+
+
+class _KeptLoop:
+    """One event loop for each thread that calls `run_sync`, so that connections are reused."""
+
+    def __init__(self) -> None:
+        self.process = os.getpid()
+        self.runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        self.loop = self.runner.get_loop()
+        self.close = weakref.finalize(self, _close, self.loop, self.process)
+
+
+def _close(loop: asyncio.AbstractEventLoop, process: int) -> None:
+    if process != os.getpid():
+        return
+    for task in (tasks := asyncio.all_tasks(loop)):
+        task.cancel()
+    if tasks:
+        loop.run_until_complete(asyncio.wait(tasks, timeout=1))
+    loop.run_until_complete(loop.shutdown_asyncgens())
+    loop.close()
+
+
+def run_sync(work: Coroutine[Any, Any, T]) -> T:
+    """Finish a coroutine from sync code, even where a loop is running, as in a notebook."""
+    if asyncio._get_running_loop() is not None:
+        with ThreadPoolExecutor(1) as helper:
+            return helper.submit(copy_context().run, run_sync, work).result()
+    kept: _KeptLoop | None = getattr(_local, "kept", None)
+    if kept is None or kept.process != os.getpid():
+        kept = _local.kept = _KeptLoop()
+    try:
+        return kept.runner.run(work, context=copy_context())
+    except (KeyboardInterrupt, SystemExit):  # which may have left tasks in mid-flight
+        _local.kept = None
+        kept.close()
+        raise
+    finally:
+        late = [call for call in stragglers.copy() if call.get_loop() is kept.loop]
+        if late and not kept.loop.is_closed():
+            # A late write must still get to record its result.
+            _local.kept = None
+            threading.Thread(target=_see_out, args=(kept, late), daemon=True).start()
+
+
+def _see_out(kept: _KeptLoop, late: list[asyncio.Future[Any]]) -> None:
+    kept.close.atexit = False
+    kept.loop.run_until_complete(asyncio.wait(late))
+    kept.close()
