@@ -1,0 +1,65 @@
+"""A study's progress and expected spend, on standard error."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from rich import progress
+
+from turnout.cli.output import console
+from turnout.economics.costs import dollars
+from turnout.study.sitting import Forecast, Watch
+
+ASK_ABOVE = 1.0  # dollars
+LOG_SECONDS = 30
+
+
+class Progress(Watch):
+    """A bar on a terminal. In a log, a line now and then."""
+
+    def __init__(self, *, ask: bool = True, forecast_only: bool = False) -> None:
+        self.ask, self.forecast_only = ask, forecast_only
+        self.expected: Forecast | None = None
+        self._terminal, self._logged = sys.stderr.isatty(), time.monotonic()
+        self._bar = progress.Progress(
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TextColumn("trials, {task.description} spent,"),
+            progress.TimeRemainingColumn(),
+            console=console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("$0.00", total=None)
+
+    def __enter__(self) -> Progress:
+        if self._terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._terminal:
+            self._bar.stop()
+
+    def progress(self, done: int, total: int, spent: float) -> None:
+        if self._terminal:
+            self._bar.update(self._task, completed=done, total=total, description=dollars(spent))
+        elif time.monotonic() - self._logged > LOG_SECONDS:
+            self._logged = time.monotonic()
+            print(f"{done:,} of {total:,} trials, {dollars(spent)} spent", file=sys.stderr)
+
+    def forecast(self, forecast: Forecast) -> bool:
+        self.expected = forecast
+        if self.forecast_only:
+            return False
+        if forecast.dollars:
+            print(forecast.text, file=sys.stderr)
+        owed = (forecast.dollars or 0) - forecast.spent
+        if owed <= ASK_ABOVE or not (self.ask and self._terminal and sys.stdin.isatty()):
+            return True
+        self._bar.stop()
+        print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+        answer = sys.stdin.readline()
+        self._bar.start()
+        return answer.strip().lower() in ("y", "yes")

@@ -1,0 +1,28 @@
+"""Model work that serves a trial and is no part of its design: a judge, a simulated customer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from turnout.models.model import ModelLike
+from turnout.runtime.design import Design
+from turnout.runtime.result import Result
+from turnout.runtime.run import start
+from turnout.runtime.state import Options
+
+beside_trial: ContextVar[Callable[[str], Options] | None] = ContextVar("beside", default=None)
+
+
+async def run_aside(
+    design: Design[Any], input: Any, role: str, model: ModelLike | None = None
+) -> Result[Any]:
+    """Run a design under the current trial's recording and spending cap, with its fees apart.
+
+    With no `model` it uses the trial's. Outside a study it is an ordinary run.
+    """
+    beside = beside_trial.get()
+    options = beside(role) if beside else Options()
+    options.model = model or options.model
+    return await start(design, input, options)

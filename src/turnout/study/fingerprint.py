@@ -1,0 +1,207 @@
+"""A hash of the user's code and data that an object reaches, the same in every process."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import dis
+import enum
+import functools
+import hashlib
+import inspect
+import re
+import site
+import sys
+import sysconfig
+import tokenize
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from pydantic import BaseModel
+
+_SCALARS = (str, bytes, int, float, complex, type(None), re.Pattern, range)
+_VALUE_MODULES = ("decimal", "datetime", "fractions", "uuid", "typing", "types")
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    site.getusersitepackages(),
+    str(Path(__file__).parent.parent) + "/",
+    "<frozen",
+)
+_WHEREABOUTS = ("module", "_module", "__module__", "target", "folder", "homes")
+# Files that a design reads. Others, such as logs and databases, change as it runs.
+_PROMPT_FILE = re.compile(r"[^\n\0]{0,200}(\.(md|j2|jinja2?|ya?ml|toml)|prompt[\w/.-]{0,80})")
+
+
+class _Loaded(tuple[object, ...]):
+    """The code that is in memory. An edit to its file leaves it alone, and a new Python does not."""
+
+
+def fingerprint(value: object, *, portable: bool = False) -> str:
+    """SHA-256 over source, closures, the globals that code names, and plain data.
+
+    Installed libraries count by name alone. Comments and layout do not count. A `portable`
+    hash is the same in other versions of Python, but trusts that files are as they were imported.
+    """
+    digest = hashlib.sha256()
+    seen: dict[int, tuple[int, object]] = {}  # holding each object keeps its id from being reused
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        if portable and isinstance(item, _Loaded):
+            continue
+        if isinstance(item, _SCALARS):
+            digest.update(
+                ascii(item if not isinstance(item, re.Pattern) else item.pattern).encode()
+            )
+        elif id(item) in seen:
+            digest.update(b"@%d" % seen[id(item)][0])
+        else:
+            if not isinstance(item, tuple | frozenset):  # Python shares these as it pleases
+                seen[id(item)] = (len(seen), item)
+            parts = list(_parts(item))
+            digest.update(f"{type(item).__name__}({len(parts)})".encode())
+            stack += reversed(parts)
+        digest.update(b",")
+    return digest.hexdigest()
+
+
+def _parts(item: Any) -> Iterator[object]:
+    kind = type(item)
+    if isinstance(item, Mapping) and kind.__module__ != "os":  # the environment holds keys
+        for pair in list(item.items()):
+            yield from pair
+    elif isinstance(item, list | tuple):
+        yield from item
+    elif isinstance(item, set | frozenset):
+        yield from sorted(map(fingerprint, item))
+    elif isinstance(item, FunctionType):
+        yield from _function(item)
+    elif isinstance(item, MethodType):
+        yield from (item.__func__, item.__self__)
+    elif isinstance(item, functools.partial):
+        yield from (item.func, item.args, item.keywords)
+    elif isinstance(item, staticmethod | classmethod):
+        yield item.__func__
+    elif isinstance(item, property):
+        yield item.fget
+    elif isinstance(item, type):
+        yield from _class(item)
+    elif isinstance(item, ModuleType):
+        yield _source(item) if _is_users(item) else item.__name__
+    elif isinstance(item, PurePath):
+        yield from (item.name, _prompt(Path(item)))
+    elif isinstance(item, enum.Enum):
+        yield from (kind, item.name)
+    elif kind.__module__ in _VALUE_MODULES and " at 0x" not in repr(item):
+        yield re.sub(r"\b(\w+\.)+(?=[A-Za-z_])", "", repr(item))  # a module's name can vary
+        yield getattr(item, "__args__", ())
+    else:
+        yield from _instance(item)
+
+
+def _instance(item: Any) -> Iterator[object]:
+    kind = type(item)
+    yield kind
+    if kind.__module__.startswith(("turnout.models", "turnout.testing")):
+        # A model counts by its settings. What else it holds is keys, connections and tallies.
+        yield item.to_json() if hasattr(item, "to_json") else repr(item)
+    elif dataclasses.is_dataclass(kind):
+        yield {f.name: getattr(item, f.name, None) for f in dataclasses.fields(kind) if f.compare}
+    elif isinstance(item, BaseModel):
+        yield dict(item)
+    elif kind.__module__.startswith("turnout.") or _is_users(sys.modules.get(kind.__module__)):
+        yield {
+            name: value
+            for name, value in getattr(item, "__dict__", {}).items()
+            if not isinstance(getattr(kind, name, None), functools.cached_property)
+            and name not in _WHEREABOUTS
+        }
+    else:
+        yield inspect.getattr_static(item, "__wrapped__", None)
+
+
+def _function(fn: FunctionType) -> Iterator[object]:
+    code = fn.__code__
+    for cell in fn.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # not assigned yet
+            yield None
+    if code.co_filename.startswith(_LIBRARIES):
+        yield fn.__qualname__
+        return
+    yield from (fn.__doc__, fn.__defaults__, fn.__kwdefaults__, _source(code), _code(code))
+    words = sorted({*_words(code), *re.findall(r"\w+", str(fn.__annotations__.values()))})
+    folder = Path(code.co_filename).parent
+    for word in words:
+        if word in fn.__globals__ and not word.startswith("__"):
+            found = fn.__globals__[word]
+            yield found
+            if isinstance(found, ModuleType) and _is_users(found):
+                yield [vars(found)[name] for name in words if name in vars(found)]
+        elif _PROMPT_FILE.fullmatch(word):
+            yield _prompt(folder / word) or _prompt(Path(word))
+    for name in _imports(code):  # made inside the function, so not among its globals
+        yield _read(folder / f"{name.replace('.', '/')}.py")
+
+
+def _class(kind: type) -> Iterator[object]:
+    yield kind.__qualname__
+    module = sys.modules.get(kind.__module__)
+    if not _is_users(module):
+        return
+    yield from (_source(kind), kind.__bases__)
+    for name, value in list(vars(kind).items()):
+        if name in ("__init__", "__call__", "__post_init__") or not name.startswith(("__", "_abc")):
+            yield value
+    words = re.findall(r"\w+", str(vars(kind).get("__annotations__", {}).values()))
+    yield [vars(module)[word] for word in words if module and word in vars(module)]
+
+
+def _is_users(module: ModuleType | None) -> bool:
+    if module is None or module.__name__ == "__main__":
+        return True
+    file = vars(module).get("__file__")
+    return bool(file) and not str(file).startswith(_LIBRARIES)
+
+
+def _code(code: CodeType) -> object:
+    constants = [_code(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    return _Loaded((code.co_code, code.co_names, code.co_varnames, *constants))
+
+
+def _words(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _words(constant)
+        elif isinstance(constant, str) and _PROMPT_FILE.fullmatch(constant):
+            yield constant
+
+
+def _imports(code: CodeType) -> list[str]:
+    return [op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME"]
+
+
+def _source(item: type | ModuleType | CodeType) -> str:
+    try:
+        source = inspect.getsource(item)
+    except (OSError, TypeError, SyntaxError, tokenize.TokenError):  # it was not read from a file
+        return ""
+    try:
+        return ast.unparse(ast.parse(f"if 1:\n{source}" if source[:1].isspace() else source))
+    except SyntaxError:  # a lambda amid other code
+        return "".join(source.split())
+
+
+def _prompt(path: Path) -> bytes:
+    return _read(path) if _PROMPT_FILE.fullmatch("/".join(path.parts[-2:])) else b""
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
