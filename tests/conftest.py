@@ -38,3 +38,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data in ../shared/data is absent")
     return folder
+
+
+@pytest.fixture(params=["sqlite"])
+def store(request, own_journal):
+    """Run a test once on each kind of journal."""
+    return request.param

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -27,6 +28,10 @@ def plain(text: object) -> str:
 def one_line(text: object, width: int = 60) -> str:
     line = plain(" ".join(str(text)[: width * 8].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
 def console(*, stderr: bool = False) -> Console:

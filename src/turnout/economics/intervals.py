@@ -34,6 +34,10 @@ class Interval:
     low: float
     high: float
 
+    @property
+    def percent(self) -> str:
+        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
+
 
 def lower_bound(
     values: ArrayLike, floor: float, alpha: float = 0.05, counts: ArrayLike = 1.0
@@ -105,6 +109,24 @@ def weighted_sum(terms: Iterable[tuple[float, Interval]]) -> Interval:
         down = math.hypot(down, weight * term.value - low)
         up = math.hypot(up, high - weight * term.value)
     return Interval(value, value - down, value + up)
+
+
+def corrected_share(flagged: int, total: int, checked: Sequence[tuple[bool, bool]]) -> Interval:
+    """The true share, when an erring sorter flagged some of a total and a random part was checked.
+
+    `checked` has (flagged, truly so) pairs. This is Tenenbein's double sampling: what is truly so
+    among the flagged and among the rest, weighted by their sizes. Unlike dividing by the sorter's
+    accuracy, it stays steady when the sorter is poor.
+    """
+    truly = {}
+    for side in (True, False):
+        truths = [truth for flag, truth in checked if flag == side]
+        truly[side] = share(sum(truths), len(truths)) if truths else Interval(float(side), 0, 1)
+    raw = share(flagged, total)
+    drift = Interval(0.0, raw.low - raw.value, raw.high - raw.value)
+    spread = truly[True].value - truly[False].value
+    found = weighted_sum([(raw.value, truly[True]), (1 - raw.value, truly[False]), (spread, drift)])
+    return Interval(found.value, max(found.low, 0.0), min(found.high, 1.0))
 
 
 def pass_k(pairs: Iterable[tuple[str, bool]]) -> list[float]:

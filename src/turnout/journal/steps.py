@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -83,6 +83,11 @@ def _finish(step: Step, event: Event) -> None:
             step.error = f"unusable reply ({data['stop']})"
     elif step.error is None:
         step.output = data.get("value", data.get("text"))
+
+
+def ending(events: Sequence[Event]) -> Json:
+    """How the run last stopped: its status, reason, cause and findings."""
+    return next((event.data for event in reversed(events) if event.kind == "stop"), {})
 
 
 def total_usage(events: Iterable[Event]) -> Json:

@@ -175,6 +175,9 @@ class Journal:
     async def prune(self, days: float) -> int:
         """Delete finished runs that nobody has open. Writes that hold a `once_per` key stay."""
 
+        if not days >= 0:
+            raise TurnoutError(f"Cannot prune runs older than {days} days. Give 0 or more.")
+
         def work(tx: Transaction) -> int:
             old = tx.rows(
                 "SELECT n FROM runs WHERE status IN ('done', 'handed_off') AND due = 0 "

@@ -43,14 +43,17 @@ def begin(
         if any(rival.id not in known for rival in rivals(tx, claim, write.id)):
             return False
     values = (write.id, run, write.run, write.tool, encode(write.arguments), claim)
-    return tx.run(
-        "INSERT INTO writes (id, run, run_id, tool, arguments, claim, state, attempt, deadline, "
-        "outcome) VALUES (?, ?, ?, ?, ?, ?, 'unknown', ?, ?, '{{}}') ON CONFLICT (id) DO UPDATE "
-        "SET state = 'unknown', attempt = excluded.attempt, deadline = excluded.deadline, "
-        "arguments = excluded.arguments, claim = excluded.claim, outcome = excluded.outcome "
-        "WHERE writes.state <> 'done' AND writes.attempt = excluded.attempt - 1",
-        (*values, write.attempt, write.deadline),
-    ) == 1
+    return (
+        tx.run(
+            "INSERT INTO writes (id, run, run_id, tool, arguments, claim, state, attempt, deadline, "
+            "outcome) VALUES (?, ?, ?, ?, ?, ?, 'unknown', ?, ?, '{{}}') ON CONFLICT (id) DO UPDATE "
+            "SET state = 'unknown', attempt = excluded.attempt, deadline = excluded.deadline, "
+            "arguments = excluded.arguments, claim = excluded.claim, outcome = excluded.outcome "
+            "WHERE writes.state <> 'done' AND writes.attempt = excluded.attempt - 1",
+            (*values, write.attempt, write.deadline),
+        )
+        == 1
+    )
 
 
 def finish(tx: Transaction, id: str, attempt: int, state: str, outcome: str) -> bool:

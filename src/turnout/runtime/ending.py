@@ -11,7 +11,7 @@ from turnout.errors import TurnoutError
 from turnout.journal import items
 from turnout.journal.lease import LeaseLost
 from turnout.journal.records import Event, Item, Json, RunRecord, Write
-from turnout.journal.steps import total_usage
+from turnout.journal.steps import ending, total_usage
 from turnout.journal.store import Journal, Stored
 from turnout.models.messages import Usage
 from turnout.runtime.result import Result
@@ -23,13 +23,9 @@ if TYPE_CHECKING:
     from turnout.runtime.design import Design
 
 
-def _last_stop(events: list[Event]) -> Json:
-    return next((event.data for event in reversed(events) if event.kind == "stop"), {})
-
-
 def ended_before(stored: Stored) -> Halt | None:
     """A hand-off is final, and an approval that has expired is one. Neither needs the design's code."""
-    stop = _last_stop(stored.events)
+    stop = ending(stored.events)
     if stop.get("status") == "handed_off":
         return Halt(
             stop["reason"], stop["cause"], off_path=stop["off_path"], findings=stop["findings"]
@@ -140,7 +136,7 @@ def stored_result(
 ) -> Result[Any]:
     """A run as the journal has it. Without its design, the output is plain JSON."""
     record, events = stored.record, stored.events
-    stop = {"status": "running"} if record.status == "running" else _last_stop(events)
+    stop = {"status": "running"} if record.status == "running" else ending(events)
     result = _result(record.id, stop, total_usage(events), events, stored.writes, deps)
     result.waiting = [
         item for item in stored.items if item.kind != "hand_off" and not item.decision

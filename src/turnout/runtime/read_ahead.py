@@ -29,7 +29,8 @@ class Rule:
 
     A source that finds several values gives one read for each, up to `at_most` for one result.
     `where` keeps the reads whose field has the given value. `mentioned` holds a read back until
-    a message has used a word of that field. `unless_read` skips the rule once `tool` has been read.
+    a message has used a word of that field, and `once_said` until one has used any of these words.
+    `unless_read` skips the rule once `tool` has been read.
     """
 
     tool: str
@@ -38,11 +39,13 @@ class Rule:
     after: str | None = None
     where: tuple[Field, str | bool] | None = None
     mentioned: Field | None = None
+    once_said: tuple[str, ...] = ()
     unless_read: bool = False
     at_most: int = 8
 
     def __hash__(self) -> int:
-        return hash((self.tool, self.after, self.where, self.mentioned, *self.arguments.values()))
+        conditions = (self.where, self.mentioned, self.once_said, self.unless_read, self.at_most)
+        return hash((self.tool, self.after, conditions, frozenset(self.arguments.items())))
 
     def reads(self, seen: Seen) -> Iterator[tuple[dict[str, Any], set[str] | None]]:
         """The arguments of each read, and the words of which a message must use one."""
@@ -112,6 +115,8 @@ class ReadAhead:
             rule, held = due.rule, []
             if rule.unless_read and rule.tool in self._tools_read:
                 due.reads = []
+            if rule.once_said and self._said.isdisjoint(words(" ".join(rule.once_said))):
+                continue
             for arguments, needs in due.reads:
                 if needs is not None and needs.isdisjoint(self._said):
                     held.append((arguments, needs))

@@ -53,6 +53,8 @@ class Trace:
     design: str = ""
     format: str = ""
     source: str = ""  # the file and the place in it
+    task: str = ""  # tells apart cases of different suites that share an id
+    group: str = ""  # the file, folder or journal that it was read from, as it was named
 
     @property
     def input(self) -> str:

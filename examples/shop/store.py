@@ -1,0 +1,67 @@
+"""A kitchenware shop's records, and the three tools that every design reads them with."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from turnout import Context, ToolError, tool
+
+Problem = Literal["damaged", "unwanted"]
+Remedy = Literal["refund", "replacement", "repair", "store credit", "none"]
+Policy = dict[Problem, Remedy]
+
+
+@dataclass
+class Order:
+    id: str
+    item: str
+    category: str
+
+
+@dataclass
+class Shop:
+    """What the tools see as `ctx.deps`. Yours would hold a database connection."""
+
+    policy_service_up: bool = True
+
+
+ORDERS = {
+    "maya@example.com": [Order("A-2207", "blender", "K12"), Order("A-2251", "chef's knife", "K45")],
+    "tom@example.com": [Order("A-2310", "frying pan", "K30"), Order("A-2342", "plates", "K58")],
+    "priya@example.com": [Order("A-2415", "kettle", "K12"), Order("A-2468", "wine glasses", "K58")],
+    "jonas@example.com": [Order("A-2503", "bread knife", "K45"), Order("A-2577", "casserole", "K30")],
+    "lucia@example.com": [Order("A-2620", "teapot", "K58"), Order("A-2694", "toaster", "K12")],
+    "omar@example.com": [Order("A-2731", "wok", "K30"), Order("A-2786", "scissors", "K45")],
+}
+
+POLICIES: dict[str, Policy] = {
+    "K12": {"damaged": "replacement", "unwanted": "refund"},  # appliances
+    "K30": {"damaged": "repair", "unwanted": "store credit"},  # cookware
+    "K45": {"damaged": "replacement", "unwanted": "none"},  # blades
+    "K58": {"damaged": "refund", "unwanted": "store credit"},  # tableware
+}
+
+
+@tool.read
+def find_order(order_id: str) -> Order:
+    """Look up an order by the id in the customer's email."""
+    for orders in ORDERS.values():
+        for order in orders:
+            if order.id == order_id.upper():
+                return order
+    raise ToolError(f"There is no order {order_id}. Call search_orders with the sender's address.")
+
+
+@tool.read
+def search_orders(address: str) -> list[Order]:
+    """List a customer's orders, by their email address."""
+    return ORDERS.get(address.lower(), [])
+
+
+@tool.read
+def get_refund_policy(category: str, ctx: Context[Shop]) -> Policy:
+    """Get the remedy for each kind of problem, by the category code on an order."""
+    if not ctx.deps.policy_service_up:
+        raise ToolError("The policy service timed out.")
+    if category not in POLICIES:
+        raise ToolError(f"There is no category {category}. Use the code on the order.")
+    return POLICIES[category]

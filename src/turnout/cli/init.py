@@ -1,0 +1,38 @@
+import shutil
+from pathlib import Path
+
+import turnout
+from turnout.cli.output import JsonFlag, print_json, say
+from turnout.errors import TurnoutError
+
+
+def command(example: str = "shop", /, *, json: JsonFlag = False) -> None:
+    """Copy a working example into a new folder of its name.
+
+    Args:
+        example: shop, support, bugfix or pipeline.
+    """
+    package = Path(turnout.__file__).parent
+    # A wheel carries the examples inside the package, and a checkout beside `src`.
+    home = (
+        package / "_examples"
+        if (package / "_examples").is_dir()
+        else package.parents[1] / "examples"
+    )
+    known = sorted(readme.parent.name for readme in home.glob("*/README.md"))
+    if example not in known:
+        raise TurnoutError(f'There is no example "{example}". Choose from {", ".join(known)}.')
+    folder = Path(example)
+    try:
+        shutil.copytree(home / example, folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    except FileExistsError:
+        raise TurnoutError(
+            f"{example} already exists here. Move it, or run this in another folder."
+        ) from None
+    except OSError as error:
+        raise TurnoutError(f"Cannot create {folder.resolve()}: {error.strerror}.") from None
+    if json:
+        print_json({"folder": str(folder.resolve())})
+    else:
+        say(f"Copied the example to {example}/. Its README.md says what is in it. Try:")
+        say(f"  turnout compare {example} --replay {example}/recording.jsonl")

@@ -1,0 +1,146 @@
+"""How the commands that move a run show it: live on standard error, then what came of it."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any
+
+from turnout.cli.output import one_line, plain, print_json, say
+from turnout.journal.records import Event, Item, Json, Write
+
+if TYPE_CHECKING:
+    from turnout.runtime.result import Result
+
+NEXT = {
+    "approval": "turnout approve {id}   or   turnout reject {id} --reason TEXT",
+    "unknown": "turnout settle {id} --happened   or   turnout settle {id} --not-happened",
+    "hand_off": "turnout close {id}",
+}
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def call_text(tool: str | None, arguments: Json | None) -> str:
+    pairs = (
+        f"{name}={json.dumps(value, ensure_ascii=False)}"
+        for name, value in (arguments or {}).items()
+    )
+    return f"{tool}({', '.join(pairs)})"
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}" if cost else "$0"
+
+
+def usage_text(usage: Json, seconds: float) -> str:
+    calls = usage["model_calls"]
+    tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out, cost {dollars(usage['cost'])}, "
+    return (
+        f"{calls} model call{'' if calls == 1 else 's'}, {tokens if calls else ''}{seconds:.1f} s"
+    )
+
+
+def write_text(write: Write) -> str:
+    state = "May have written" if write.state == "unknown" else "Wrote"
+    result = "" if write.result is None else f" -> {one_line(text_of(write.result), 200)}"
+    return f"{state} {call_text(write.tool, write.arguments)}{result}{' (late)' if 'late' in write.outcome else ''}"
+
+
+def next_command(item: Item) -> str:
+    return NEXT[item.kind].format(id=item.id)
+
+
+class Follower:
+    """Prints a run's events as they happen."""
+
+    def __init__(self) -> None:
+        self._drafting = ""
+
+    def __call__(self, event: Event) -> None:
+        if event.kind == "text":
+            start = "" if self._drafting == event.key else "\n" * bool(self._drafting) + "  draft: "
+            self._drafting = event.key
+            self._print(start + event.text.replace("\n", "\n         "))
+        elif (line := self._line(event)) or event.kind in ("model", "stop"):
+            self._print("\n" * bool(self._drafting) + (line and f"{line}\n"))
+            self._drafting = ""
+
+    def _print(self, text: str) -> None:
+        print(plain(text), end="", file=sys.stderr, flush=True)
+
+    def _line(self, event: Event) -> str:
+        data = event.data
+        if event.kind == "open" and (event.scope or data["kind"] == "agent"):
+            return f"[{data['by']}] {data['kind']} {event.name if event.name != data['kind'] else ''}".rstrip()
+        if event.kind == "call" and data["kind"] == "tool":
+            return f"[{data['by']}] {one_line(call_text(event.name, data['arguments']), 100)}"
+        if event.kind in ("tool", "check") and "error" in data:
+            return f"  {'check ' * (event.kind == 'check')}{event.name} failed: {one_line(data['error'], 100)}"
+        if event.kind == "tool":
+            return f"  -> {one_line(text_of(data.get('text', data.get('value'))), 100)}"
+        return ""
+
+
+def report(result: Result[Any], as_json: bool) -> int:
+    """Exit code 1 only for a run that failed. A hand-off and a wait are normal results."""
+    data = result.to_json()
+    if as_json:
+        print_json(data)
+        return int(result.status == "failed")
+    say(
+        f"Run {result.id}: {result.status.replace('_', ' ')} ({usage_text(data['usage'], result.seconds)})",
+        "bold",
+    )
+    for write in result.writes:
+        say(write_text(write))
+    if result.status == "done":
+        say(text_of(data["output"]))
+    elif result.reason:
+        say(result.reason)
+    if result.findings is not None:
+        say(f"Findings: {text_of(result.findings)}")
+    for item in result.waiting:
+        say(f"  {next_command(item)}")
+    if result.status == "failed":
+        say(f"Once that is mended: turnout resume {result.id}")
+    return int(result.status == "failed")
+
+
+def finish(work: Coroutine[Any, Any, Result[Any]], as_json: bool) -> int:
+    from turnout.runtime.threads import run_sync
+
+    try:
+        return report(run_sync(work), as_json)
+    except KeyboardInterrupt:
+        print("\nInterrupted. Nothing is lost: `turnout resume --all` goes on.", file=sys.stderr)
+        return 130
+
+
+def decide(work: Coroutine[Any, Any, Result[Any]], id: str, as_json: bool) -> int:
+    """A decision that is kept is a success, even if its run must go on elsewhere."""
+    from turnout.journal.store import open_journal
+    from turnout.runtime.run import CannotContinue
+    from turnout.runtime.threads import run_sync
+
+    try:
+        return finish(work, as_json)
+    except CannotContinue as error:
+        reason = f"The decision is kept, but the run cannot go on from here. {error}"
+        run = run_sync(open_journal().item(id)).run
+        if as_json:
+            print_json({"id": run, "status": "waiting", "output": None, "reason": reason})
+        else:
+            say(reason)
+        return 0
+
+
+def follower(as_json: bool, quiet: bool = False) -> Follower | None:
+    return None if as_json or quiet else Follower()
+
+
+def text_argument(text: str) -> str:
+    return sys.stdin.read() if text == "-" else text

@@ -1,0 +1,15 @@
+from turnout.cli.output import JsonFlag, print_json, say
+from turnout.journal.store import open_journal
+
+
+async def command(*, days: float, json: JsonFlag = False) -> None:
+    """Delete old runs that are done, or handed off and closed. Their once_per keys stay.
+
+    Args:
+        days: Keep runs that have moved within this many days.
+    """
+    count = await open_journal(create=False).prune(days)
+    if json:
+        print_json({"pruned": count})
+    else:
+        say(f"Deleted {count} run{'' if count == 1 else 's'}. Their once_per keys are kept.")

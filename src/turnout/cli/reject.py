@@ -1,0 +1,23 @@
+from turnout.cli.outcome import decide, follower
+from turnout.cli.output import JsonFlag
+from turnout.runtime.inbox import reject
+
+
+def command(
+    id: str,
+    /,
+    reason: str = "",
+    *,
+    by: str | None = None,
+    model: str | None = None,
+    json: JsonFlag = False,
+) -> int:
+    """Reject a write, and continue its run.
+
+    Args:
+        id: From `turnout inbox`.
+        reason: An agent is told this, and a flow gets it in `Rejected`.
+        by: Who decided. By default the user who is logged in.
+        model: provider:name. By default the run's.
+    """
+    return decide(reject(id, reason, by=by, model=model, listen=follower(json)), id, json)

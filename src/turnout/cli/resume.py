@@ -1,0 +1,42 @@
+from turnout.cli.outcome import finish, follower, report
+from turnout.cli.output import JsonFlag, print_json, say
+from turnout.errors import TurnoutError
+from turnout.runtime.inbox import resume, resume_all
+from turnout.runtime.threads import run_sync
+
+
+def command(
+    run: str | None = None,
+    /,
+    *,
+    all: bool = False,
+    model: str | None = None,
+    json: JsonFlag = False,
+) -> int:
+    """Continue a run. Finished steps are answered from the journal, and no write is repeated.
+
+    Args:
+        run: The run's id.
+        all: Every run whose process died, or that has a decision, message or expiry to act on.
+        model: provider:name. By default the run's.
+    """
+    if (run is None) != all:
+        raise TurnoutError("Give one run's id, or --all.")
+    if run is not None:
+        return finish(resume(run, model=model, listen=follower(json)), json)
+    outcomes = run_sync(resume_all(model=model))
+    rows = []
+    for id, outcome in outcomes.items():
+        if isinstance(outcome, TurnoutError):
+            rows.append({"id": id, "status": "failed", "output": None, "reason": str(outcome)})
+            if not json:
+                say(f"Run {id} cannot go on: {outcome}")
+        else:
+            rows.append(outcome.to_json())
+            if not json:
+                report(outcome, as_json=False)
+    if json:
+        print_json(rows)
+    elif not rows:
+        say("No run needs resuming.")
+    return int(any(row["status"] == "failed" for row in rows))

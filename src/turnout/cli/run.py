@@ -1,0 +1,30 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from turnout.cli.outcome import finish, follower, text_argument
+from turnout.cli.output import JsonFlag
+from turnout.runtime.targets import load_design
+
+
+def command(
+    target: str,
+    input: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    id: str | None = None,
+    model: str | None = None,
+    quiet: bool = False,
+    json: JsonFlag = False,
+) -> int:
+    """Run one request, and show its steps as they happen.
+
+    Args:
+        target: A flow or an agent: file.py:name, package.module:name, or a file that holds one.
+        input: Text, JSON for a typed input, or - to read standard input.
+        id: The same id gives the same run, however often it is delivered.
+        model: provider:name. By default TURNOUT_MODEL.
+        quiet: Show only the result.
+    """
+    design, listen = load_design(target), follower(json, quiet)
+    return finish(design.run(text_argument(input), id=id, model=model, listen=listen), json)

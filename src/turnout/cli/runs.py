@@ -1,0 +1,47 @@
+from typing import Literal
+
+from turnout.cli.outcome import dollars
+from turnout.cli.output import JsonFlag, one_line, print_json, say, table, when
+from turnout.journal.store import open_journal
+
+
+async def command(
+    *,
+    status: Literal["running", "done", "handed_off", "waiting", "failed"] | None = None,
+    name: str | None = None,
+    search: str | None = None,
+    trials: bool = False,
+    limit: int = 20,
+    json: JsonFlag = False,
+) -> None:
+    """List runs, newest first.
+
+    Args:
+        status: Only runs with this status.
+        name: Only runs of this flow or agent.
+        search: Only runs with this text in their id, name or the start of their input.
+        trials: Include studies' trials.
+        limit: The most to list.
+    """
+    journal = open_journal(create=False)
+    runs = await journal.runs(
+        status=status, name=name, search=search, trials=trials, limit=max(limit, 1)
+    )
+    if json:
+        print_json([run.to_json() for run in runs])
+    elif not runs:
+        say("No runs." + ("" if trials else " --trials lists studies' trials too."))
+    else:
+        rows = [
+            (
+                run.id,
+                one_line(run.name, 20),
+                "stopped" if run.status == "running" and not run.owned else run.status,
+                when(run.started),
+                run.usage.get("model_calls", ""),
+                dollars(run.usage["cost"]) if run.usage else "",
+                one_line(run.input, 30),
+            )
+            for run in runs
+        ]
+        table(["run", "design", "status", "started", "calls", "cost", "input"], rows, right=[4, 5])

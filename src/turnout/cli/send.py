@@ -1,0 +1,29 @@
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from turnout.cli.outcome import finish, follower, text_argument
+from turnout.cli.output import JsonFlag
+from turnout.runtime.inbox import send
+
+
+def command(
+    run: str,
+    message: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    id: str | None = None,
+    model: str | None = None,
+    json: JsonFlag = False,
+) -> int:
+    """Give a run the customer's next message. If the run waits for a person, so does the message.
+
+    Args:
+        run: The run's id.
+        message: Text, JSON for a typed input, or - to read standard input.
+        id: The message's own id. A second delivery is ignored.
+        model: provider:name. By default the run's.
+    """
+    return finish(
+        send(run, text_argument(message), id=id, model=model, listen=follower(json)), json
+    )

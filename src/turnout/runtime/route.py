@@ -1,0 +1,177 @@
+"""Runs the whole paths that `turnout compile` writes, with the agent as their fallback."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from turnout.errors import SetupError
+from turnout.models.messages import Json
+from turnout.runtime.agent import Agent, ask
+from turnout.runtime.answer import Example, user_message
+from turnout.runtime.flow import Flow
+from turnout.runtime.guards import Guard, distinct
+from turnout.runtime.limits import CHARACTERS_PER_TOKEN, RESULT_TOKENS
+from turnout.runtime.loop import Loop
+from turnout.runtime.patterns import fallback
+from turnout.runtime.read_ahead import call_key
+from turnout.runtime.scope import Context, child, current, hand_off
+from turnout.runtime.sources import Seen, Source, parsed
+from turnout.runtime.stops import ToolError
+from turnout.runtime.tool import Tool
+from turnout.runtime.values import as_text, bounded, identity, jsonable
+
+PATHS = "compiled_paths"
+"""The name under which the journal records each try of the paths."""
+
+# Recordings hash what a model is sent, so a change to these words makes them stale.
+RESULTS = "These calls were already made for you:"
+PROPOSAL = (
+    "The proposed next call is {call}. {description}\n"
+    "Set proceed to true only if the request and your instructions call for exactly this, now."
+)
+
+_Made = tuple[Any, Mapping[str, Any], Any]
+
+
+class _OffPath(Exception):
+    """A guard failed."""
+
+
+class Route:
+    """One request on its way along a compiled path. Any method may find it off the path."""
+
+    def __init__(self, agent: Agent[Any], request: Any) -> None:
+        self._agent, self._input = agent, request
+        self.request = Seen(parsed(user_message(request).text))
+        self._made: list[_Made] = []
+        self._fresh: dict[tuple[str, str], Seen | _OffPath] = {}
+        self._wrote = False
+
+    def one(self, source: Source, seen: Seen) -> Any:
+        """The one value that the source finds. None, or several, is off the path."""
+        values = distinct(source, seen)
+        if len(values) != 1:
+            raise _OffPath(f"{source} found {len(values)} values")
+        return values[0]
+
+    def require(self, guard: Guard, seen: Seen) -> None:
+        if not guard.holds(seen):
+            raise _OffPath(f"{guard} does not hold")
+
+    async def read(self, name: str, arguments: Json, fill: Sequence[str] = ()) -> Seen:
+        """Call a read. The model supplies the arguments named in `fill`."""
+        tool = self._tool(name)
+        if tool.writes:
+            raise SetupError(
+                f'A compiled path reads with "{name}", which is not declared a read. '
+                f"Compile again with --writes {name}."
+            )
+        if fill:
+            arguments = await self._propose(tool, arguments, fill)
+        key = call_key(name, arguments)
+        if key not in self._fresh:  # paths that start alike share their reads
+            try:
+                self._fresh[key] = await self._call(tool, arguments)
+            except ToolError as error:
+                self._fresh[key] = _OffPath(f"{name} failed: {error}")
+        if isinstance(outcome := self._fresh[key], _OffPath):
+            raise outcome
+        return outcome
+
+    async def write(self, name: str, arguments: Json, fill: Sequence[str] = ()) -> Seen:
+        """Call a write, if the model agrees that it is wanted, through the tool's own gate.
+
+        One that fails or is rejected goes to a person: the agent is never asked to try again.
+        """
+        tool = self._tool(name)
+        arguments = await self._propose(tool, arguments, fill)
+        self._wrote = True
+        self._fresh.clear()
+        return await self._call(tool, arguments)
+
+    def _tool(self, name: str) -> Tool[Any]:
+        if name not in self._agent.tools:
+            raise SetupError(
+                f'A compiled path calls "{name}", which the agent lacks '
+                f"(it has: {', '.join(self._agent.tools) or 'none'}). Compile again."
+            )
+        return self._agent.tools[name]
+
+    async def _call(self, tool: Tool[Any], arguments: Json) -> Seen:
+        tool.validate(arguments)
+        text = as_text(await tool(**arguments))
+        self._made.append((tool.name, arguments, text))
+        return Seen(parsed(text), arguments)
+
+    async def _propose(self, tool: Tool[Any], known: Json, fill: Sequence[str]) -> Json:
+        if not {*known, *fill} <= tool.callee.hints.keys():
+            raise _OffPath(f"{tool.name} no longer takes these arguments")
+        fields = [("proceed", bool), *((f"with_{n}", tool.callee.hints[n]) for n in fill)]
+        call = f"{tool.name}({as_text(known | dict.fromkeys(fill, '?'))})"
+        proposal = PROPOSAL.format(call=call, description=tool.schema.description)
+        answer = await ask(
+            self._agent.instructions,
+            f"{self._told(self._input, self._made)}\n\n{proposal}",
+            output=dataclasses.make_dataclass("Proposal", fields),
+            model=self._agent.model,
+            name=f"propose_{tool.name}",
+        )
+        if not answer.proceed:
+            raise _OffPath(f"the model turned down {tool.name}")
+        arguments = known | {name: jsonable(getattr(answer, f"with_{name}")) for name in fill}
+        try:
+            tool.validate(arguments)
+        except ToolError as error:
+            raise _OffPath(f"{tool.name}: {error}") from None
+        return arguments
+
+    async def _answer(self) -> Any:
+        """One model step with the agent's instructions, examples, output type and check."""
+        job = self._agent.job
+        examples = [Example(self._told(e.input, e.calls), e.output) for e in job.examples]
+        job = dataclasses.replace(job, tools={}, read_ahead=(), examples=examples)
+        told = self._told(self._input, self._made)
+        scope = child("ask", "answer", identity(told))
+
+        def answer() -> Awaitable[Any]:
+            loop = Loop(job, scope, told)
+            loop.input = self._input  # a check gets the request, as it does from the agent
+            return loop.run()
+
+        return await scope.once(job.answer.codec, answer)
+
+    def _told(self, request: Any, calls: Iterable[_Made]) -> str:
+        scope = current()
+        room = ((scope and scope.limits.result_tokens) or RESULT_TOKENS) * CHARACTERS_PER_TOKEN
+        lines = [
+            f"{getattr(tool, 'name', tool)}({as_text(given)}) -> {bounded(as_text(result), room)}"
+            for tool, given, result in calls
+        ]
+        return "\n".join([as_text(request), "", RESULTS, *lines]) if lines else as_text(request)
+
+    async def _follow(self, paths: Sequence[Callable[[Route], Awaitable[None]]]) -> Any:
+        reasons = []
+        for path in paths:
+            try:
+                await path(self)
+            except _OffPath as reason:
+                reasons.append(f"{path.__name__}: {reason}")
+                if self._wrote:
+                    hand_off(f"A guard failed after a write. {reasons[-1]}")
+            else:
+                return await self._answer()
+        hand_off("; ".join(reasons), off_path=True)
+
+
+def with_paths(agent: Agent[Any], *paths: Callable[[Route], Awaitable[None]]) -> Flow[Any]:
+    """Try each path, then answer in one model call. The agent takes what fits none of them."""
+
+    async def follow(request: Any, ctx: Context[Any]) -> Any:
+        if ctx.history or user_message(request).attachments:
+            hand_off("paths take only a first message, in text", off_path=True)
+        return await Route(agent, request)._follow(paths)
+
+    follow.__annotations__["return"] = agent.output
+    return fallback(Flow(follow, PATHS, deps=agent.deps, limits=agent.limits), agent)

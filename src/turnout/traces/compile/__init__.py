@@ -1,0 +1,1 @@
+"""Turn what an agent keeps doing into code. Start at `compiler.compile_runs`."""

@@ -1,0 +1,179 @@
+"""Write a plan as Python. Whatever came from a trace enters only through `_literal` and `_slug`."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import json
+import keyword
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from turnout.runtime.read_ahead import Rule
+from turnout.runtime.sources import Constant, Every, Field, Match
+from turnout.traces.compile.estimate import Plan
+from turnout.traces.compile.path import REQUEST, Origin, Path
+
+MARK = '"""Written by `turnout compile`'
+WIDTH = 88
+_MODULES = {
+    "turnout.runtime.guards": ["Avoids", "Is", "Lacks", "Says"],
+    "turnout.runtime.read_ahead": ["Rule"],
+    "turnout.runtime.route": ["Route", "with_paths"],
+    "turnout.runtime.sources": ["EACH", "KEYS", "Argument", "Constant", "Field", "Match"],
+}
+_TAKEN = frozenset({"route", "agent", "compiled", "with_paths", *dir(builtins)})
+
+
+class _Group(NamedTuple):
+    """Items between brackets, on one line if they fit and otherwise one to a line."""
+
+    opening: str
+    items: Sequence[_Code]
+    closing: str = ")"
+
+
+_Code = str | _Group
+
+
+def emit(plan: Plan, summary: str) -> str:
+    """`summary` is the compiler's own sentence, of numbers alone."""
+    blocks = []
+    if plan.rules:
+        rules = [f"    {_lay_out(_rule(rule), 4)},\n" for rule in plan.rules]
+        blocks.append(f"RULES = [\n{''.join(rules)}]")
+    names: set[str] = set()
+    functions = [
+        _unique("_then_".join(path.tools[:1] + path.tools[1:][-1:]), names) for path in plan.paths
+    ]
+    blocks += [
+        "\n".join(_path(path, name)) for path, name in zip(plan.paths, functions, strict=True)
+    ]
+    agent = "agent.replace(read_ahead=RULES)" if plan.rules else "agent"
+    if plan.paths:
+        design = _lay_out(_Group("return with_paths(", [agent, *functions]), 4)
+        kind, told = (
+            "Flow[Any]",
+            "Try each path in turn. A request that fits none goes to the agent.",
+        )
+    else:
+        design, kind, told = f"return {agent}", "Agent[Any]", "The same agent, reading ahead."
+    blocks.append(f'def compiled(agent: Agent[Any]) -> {kind}:\n    """{told}"""\n    {design}')
+    body = "\n\n\n".join(blocks)
+    gap = "\n\n" if plan.rules else "\n\n\n"
+    return f'{MARK}. Review it, then commit it.\n\n{summary}\n"""\n\n{_imports(body)}{gap}{body}\n'
+
+
+def _imports(body: str) -> str:
+    used = set(re.findall(r"\w+", re.sub(r'""".*"""|"(?:[^"\\]|\\.)*"', "", body)))
+    modules = {"turnout": ["Agent", "Flow"], **_MODULES}
+    lines = ["from typing import Any", ""]
+    for module, names in modules.items():
+        if wanted := [name for name in names if name in used]:
+            lines.append(f"from {module} import {', '.join(wanted)}")
+    return "\n".join(lines)
+
+
+def _rule(rule: Rule) -> _Code:
+    arguments = [_after(f"{_literal(n)}: ", _code(s)) for n, s in rule.arguments.items()]
+    options = [
+        _after(f"{option.name}=", _code(getattr(rule, option.name)))
+        for option in dataclasses.fields(rule)
+        if option.kw_only and getattr(rule, option.name) != option.default
+    ]
+    return _Group("Rule(", [_literal(rule.tool), _Group("{", arguments, "}"), *options])
+
+
+def _path(path: Path, function: str) -> Iterator[str]:
+    yield f"async def {function}(route: Route) -> None:"
+    yield f'    """The agent took this path in {path.cases:d} cases."""'
+    names = {function}
+    holders = {REQUEST: "route.request"}
+    variables: dict[Origin, str] = {}
+    needed = {step for _, step in path.guards}
+    needed |= {origin.step for stop in path.stops for origin in stop.arguments.values()}
+    lines = [_require(guard, "route.request") for guard in path.guards_on(REQUEST)]
+    for step, stop in enumerate(path.stops):
+        arguments: list[_Code] = []
+        for name, origin in stop.arguments.items():
+            if isinstance(origin.source, Constant):
+                value = _literal(origin.source.value)
+            elif not (value := variables.get(origin, "")):
+                value = variables[origin] = _unique(name, names)
+                lines.append(
+                    _Group(f"{value} = route.one(", [_code(origin.source), holders[origin.step]])
+                )
+            arguments.append(f"{_literal(name)}: {value}")
+        items = [_literal(stop.tool), _Group("{", arguments, "}")]
+        items += [_Group("fill=[", [*map(_literal, stop.fill)], "]")] if stop.fill else []
+        holders[step] = _unique(_noun(stop.tool), names)
+        keep = f"{holders[step]} = " if step in needed else ""
+        lines.append(_Group(f"{keep}await route.{'write' if stop.writes else 'read'}(", items))
+        lines += [_require(guard, holders[step]) for guard in path.guards_on(step)]
+    yield from (f"    {_lay_out(line, 4)}" for line in lines)
+
+
+def _require(guard: object, holder: str) -> _Group:
+    return _Group("route.require(", [_code(guard), holder])
+
+
+def _code(value: Any) -> _Code:
+    """A source, a guard, or a literal, as the expression that builds it."""
+    if isinstance(value, Every):
+        return value.name
+    if isinstance(value, Field):
+        return _Group("Field(", [*map(_code, value.path)])
+    if isinstance(value, Match):
+        raw = re.fullmatch(r"[ !#-~]*[ !#-\[\]-~]", value.pattern)  # no quote, no last backslash
+        pattern = f'r"{value.pattern}"' if raw else _literal(value.pattern)
+        return _Group("Match(", [pattern, *(["as_int=True"] if value.as_int else [])])
+    if isinstance(value, tuple):
+        items = [*map(_code, value)]
+        return f"({items[0]},)" if len(items) == 1 else _Group("(", items)
+    if dataclasses.is_dataclass(value):
+        parts = [_code(getattr(value, part.name)) for part in dataclasses.fields(value)]
+        return _Group(f"{type(value).__name__}(", parts)
+    return _literal(value)
+
+
+def _literal(value: str | float | None) -> str:
+    return json.dumps(value) if isinstance(value, str) else repr(value)
+
+
+def _slug(text: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()
+    slug = "_".join(re.findall(r"[a-z0-9]+", spaced))[:48].rstrip("_")
+    usable = len(slug) > 1 and slug[0].isalpha() and not keyword.iskeyword(slug)
+    return slug if usable and slug not in _TAKEN else f"the_{slug or 'value'}"
+
+
+def _noun(tool: str) -> str:
+    """`get_invoice` gives an invoice."""
+    return _slug(tool).partition("_")[2] or "result"
+
+
+def _unique(text: str, taken: set[str]) -> str:
+    name, count = _slug(text), 1
+    while name in taken:
+        count += 1
+        name = f"{_slug(text)}_{count}"
+    taken.add(name)
+    return name
+
+
+def _after(prefix: str, code: _Code) -> _Code:
+    return prefix + code if isinstance(code, str) else code._replace(opening=prefix + code.opening)
+
+
+def _flat(code: _Code) -> str:
+    if isinstance(code, str):
+        return code
+    return code.opening + ", ".join(map(_flat, code.items)) + code.closing
+
+
+def _lay_out(code: _Code, indent: int) -> str:
+    if isinstance(code, str) or not code.items or indent + len(_flat(code)) < WIDTH:
+        return _flat(code)
+    inner = "".join(f"{' ' * (indent + 4)}{_lay_out(item, indent + 4)},\n" for item in code.items)
+    return f"{code.opening}\n{inner}{' ' * indent}{code.closing}"

@@ -1,0 +1,133 @@
+"""What a compiled design would have done with recorded runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from turnout.economics.intervals import rate
+from turnout.models.messages import Json
+from turnout.runtime.read_ahead import Rule
+from turnout.traces.compile.path import Fit, Path, walk
+from turnout.traces.compile.replay import NOTE, Bill, Replayer, bill, total
+from turnout.traces.compile.runs import Made, Run, count_cases, tokens
+from turnout.traces.tokens import Size
+
+_QUESTION = 120  # tokens that ask the model whether to make a call, with the answer's schema
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What gets emitted. Paths are tried first, and the agent with its rules takes the rest."""
+
+    rules: tuple[Rule, ...] = ()
+    paths: tuple[Path, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.rules or self.paths)
+
+
+class Replayed(NamedTuple):
+    run: Run
+    before: Bill
+    after: Bill
+    fit: Fit
+    tools: list[str] | None = None  # of the path that took it
+
+
+def replayed(plan: Plan, run: Run, replayer: Replayer) -> Replayed:
+    """A run on which a path departs from the agent is credited with no saving."""
+    [before] = replayer.bills([run])
+    found: list[Made] = []
+    questions: list[Size] = []
+    for path in plan.paths if run.said else ():
+        fit, made = walk(path, run)
+        if fit in ("disagrees", "reads more"):
+            return Replayed(run, before, before, fit, path.tools)
+        for stop, call in zip(path.stops, made, strict=False):
+            if stop.asks:
+                size = _context(run, found) + _QUESTION
+                questions.append(Size(size, call.asking, f"question {len(questions)}"))
+            found += [call] if call not in found else []
+        if fit == "agrees":
+            answer = Size(_context(run, found), run.moments[-1].tokens)
+            after = bill([*questions, answer], replayer.prices, len(made), len(found) - len(made))
+            return Replayed(run, before, after, fit, path.tools)
+    if not found:
+        return Replayed(run, before, replayer.bills([run], plan.rules)[0], "falls back")
+    agent = replayer.replay(run, plan.rules, given=_size(found))
+    spent = bill(questions, replayer.prices, wasted=len(found))
+    return Replayed(run, before, total([agent, spent]), "falls back")
+
+
+def _size(found: Sequence[Made]) -> int:
+    return NOTE + sum(call.asking + call.answer for call in found)
+
+
+def _context(run: Run, found: Sequence[Made]) -> int:
+    """A path's model calls are sent no tools."""
+    return max(run.overhead - run.schemas, 0) + tokens(run.said[0]) + _size(found)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Replayed runs, summed. Each saving is a share of what the agent used, net of waste."""
+
+    runs: Sequence[Replayed]
+
+    @property
+    def before(self) -> Bill:
+        return total(run.before for run in self.runs)
+
+    @property
+    def after(self) -> Bill:
+        return total(run.after for run in self.runs)
+
+    def saved(self, what: str) -> float:
+        before = getattr(self.before, what)
+        return float(1 - getattr(self.after, what) / before) if before else 0.0
+
+    @property
+    def pays(self) -> bool:
+        return self.saved("model_calls") > 0 and min(map(self.saved, ("cached", "uncached"))) >= 0
+
+    def to_json(self) -> Json:
+        taken = [run for run in self.runs if run.fit != "falls back"]
+        checked = [run for run in taken if run.run.succeeded]
+        differs = rate([(run.run.case, run.fit == "disagrees") for run in checked])
+        helped = [r for r in self.runs if r.fit != "falls back" or r.after.used]
+        return {
+            "runs": len(self.runs),
+            "cases": count_cases(run.run for run in self.runs),
+            "model_calls_saved": self.saved("model_calls"),
+            "cost_saved": self.saved("cached"),
+            "cost_saved_uncached": self.saved("uncached"),
+            "input_tokens_saved": self.saved("input_tokens"),
+            "output_tokens_saved": self.saved("output_tokens"),
+            "before": _spent(self.before),
+            "after": _spent(self.after),
+            "coverage": len(helped) / len(self.runs) if self.runs else 0.0,
+            "reads": {"used": self.after.used, "wasted": self.after.wasted},
+            "paths": {
+                "taken": len(taken),
+                "agent_succeeded": len(checked),
+                "disagreed": sum(run.fit == "disagrees" for run in checked),
+                "read_more": sum(run.fit == "reads more" for run in checked),
+                "disagreement": differs.value if differs else None,
+                "disagreement_high": differs.high if differs else None,
+                "differed_where_agent_failed": sum(
+                    run.fit != "agrees" and not run.run.succeeded for run in taken
+                ),
+            },
+        }
+
+
+def _spent(spent: Bill) -> Json:
+    return {
+        "model_calls": spent.model_calls,
+        "input_tokens": spent.input_tokens,
+        "output_tokens": spent.output_tokens,
+        "cost": spent.cached,
+        "cost_uncached": spent.uncached,
+    }

@@ -1,0 +1,140 @@
+"""Find the paths that successful runs keep following, and trace each argument to one source."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from turnout.runtime.guards import distinct
+from turnout.runtime.sources import Constant, Field
+from turnout.traces.compile.fence import fenced, tolerance
+from turnout.traces.compile.literals import is_identifier, is_name
+from turnout.traces.compile.origins import Origins
+from turnout.traces.compile.path import REQUEST, Origin, Path, Stop, seen_at, useful_calls, walk
+from turnout.traces.compile.runs import Made, Run, count_cases
+
+FEWEST_PATH_CASES = 5
+MOST_PATHS = 6
+MOST_STOPS = 12
+
+_Group = dict[Run, list[Made]]
+
+
+class Refusal(NamedTuple):
+    """A recurring path that was left to the agent."""
+
+    tools: list[str]
+    cases: int
+    reason: str
+
+
+class _Unfit(Exception):
+    pass
+
+
+def find_paths(runs: Sequence[Run], origins: Origins) -> tuple[list[Path], list[Refusal]]:
+    """Commonest first, which is the order in which the compiled flow tries them."""
+    left = [run for run in runs if run.succeeded and run.said]
+    groups: dict[tuple[tuple[str, ...], ...], _Group] = defaultdict(dict)
+    for run in left:
+        calls = useful_calls(run)
+        if len(run.said) == 1 and not run.handed_off and 0 < len(calls) <= MOST_STOPS:
+            groups[tuple((call.tool, *sorted(call.seen.arguments)) for call in calls)][run] = calls
+    paths: list[Path] = []
+    refusals = []
+    for form, group in sorted(groups.items(), key=lambda pair: -count_cases(pair[1])):
+        cases = count_cases(group)
+        if cases < FEWEST_PATH_CASES or len(paths) == MOST_PATHS:
+            break
+        if not all(is_name(name) for names in form for name in names):
+            continue
+        try:
+            path = _compiled(group, left, origins)
+        except _Unfit as reason:
+            refusals.append(Refusal([names[0] for names in form], cases, str(reason)))
+        else:
+            paths.append(path)
+            left = [run for run in left if walk(path, run).fit == "falls back"]
+    return paths, refusals
+
+
+def _compiled(group: _Group, others: Sequence[Run], origins: Origins) -> Path:
+    length = len(next(iter(group.values())))
+    path = Path(tuple(_stop(step, group, origins) for step in range(length)))
+    model_calls = sum(moment.by == "model" for run in group for moment in run.moments)
+    if path.model_calls >= model_calls / len(group):
+        raise _Unfit("it needs as many model calls as the agent made")
+    path = fenced(path, others, origins)
+    fits = {run: walk(path, run).fit for run in others}
+    taken = [run for run in others if fits[run] != "falls back"]
+    wrong = sum(fits[run] == "disagrees" for run in taken)
+    cases = count_cases(run for run in taken if fits[run] == "agrees")
+    if wrong > tolerance(path) * len(taken):
+        raise _Unfit(f"no guard keeps out {wrong} runs in which the agent did something else")
+    if cases < FEWEST_PATH_CASES:
+        raise _Unfit("too few of its cases are left once its guards and earlier paths are applied")
+    return replace(path, cases=cases)
+
+
+def _stop(step: int, group: _Group, origins: Origins) -> Stop:
+    first = next(iter(group.values()))[step]
+    found = {name: _origin(step, name, group, origins) for name in first.seen.arguments}
+    return Stop(
+        first.tool,
+        {name: origin for name, origin in found.items() if origin},
+        tuple(name for name, origin in found.items() if not origin),
+        first.writes,
+    )
+
+
+def _origin(step: int, name: str, group: _Group, origins: Origins) -> Origin | None:
+    """The one source of an argument, or None if it takes language."""
+    tool = next(iter(group.values()))[step].tool
+    values = {run: calls[step].seen.arguments[name] for run, calls in group.items()}
+    explains: dict[Origin, set[Run]] = defaultdict(set)
+    picked = set()
+    for run, calls in group.items():
+        for earlier in range(REQUEST, step):
+            seen = seen_at(earlier, run, calls)
+            if earlier == REQUEST:
+                sources = origins.in_text(seen, tool, name, values[run])
+            else:
+                sources = origins.in_result(calls[earlier], tool, name, values[run])
+            for source in sources:
+                if len(distinct(source, seen)) == 1:
+                    explains[Origin(source, earlier)].add(run)
+                else:
+                    picked.add(run)
+    if constant := origins.constants.get((tool, name)):
+        explains[Origin(constant, REQUEST)] = set(group)
+    most = max(explains.values(), key=len, default=set())
+    if len(most) * 2 > len(group):
+        rivals = [origin for origin, runs in explains.items() if len(runs) >= 0.95 * len(most)]
+        own = [o for o in rivals if not _echoes(o, explains[o], group, values)] or rivals[:1]
+        if len(own) > 1:
+            either = " or ".join(_describe(origin, group) for origin in own[:3])
+            raise _Unfit(f"{name} of {tool} is ambiguous: it could be {either}")
+        return own[0]
+    if len(picked) * 2 > len(group):
+        raise _Unfit(f"{name} of {tool} is ambiguous: the agent picks it from several values")
+    if all(isinstance(value, str | bool) and not is_identifier(value) for value in values.values()):
+        return None
+    raise _Unfit(f"{name} of {tool} comes from neither the request nor an earlier result")
+
+
+def _echoes(origin: Origin, runs: set[Run], group: _Group, values: dict[Run, Any]) -> bool:
+    """A result that only repeats what its call was given is no second source."""
+    return origin.step != REQUEST and all(
+        values[run] in group[run][origin.step].seen.arguments.values() for run in runs
+    )
+
+
+def _describe(origin: Origin, group: _Group) -> str:
+    source, step = origin
+    if isinstance(source, Constant):
+        return "a constant"
+    keys = [key for key in source.path if isinstance(key, str)] if isinstance(source, Field) else []
+    holder = "the request" if step == REQUEST else next(iter(group.values()))[step].tool
+    return f"{'.'.join(keys) or 'text'} from {holder}"

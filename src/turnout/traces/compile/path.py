@@ -1,0 +1,124 @@
+"""A whole path, and what it would have done with a recorded run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from turnout.runtime.guards import Guard, distinct
+from turnout.runtime.sources import Seen, Source, parsed
+from turnout.traces.compile.runs import Made, Run
+
+REQUEST = -1
+
+Fit = Literal["falls back", "agrees", "reads more", "disagrees"]
+""" "reads more" is a path with no write that made all of the agent's calls, and others."""
+
+
+class Origin(NamedTuple):
+    source: Source
+    step: int  # whose result it looks in, or REQUEST
+
+
+@dataclass(frozen=True)
+class Stop:
+    """One call on a path."""
+
+    tool: str
+    arguments: Mapping[str, Origin]
+    fill: tuple[str, ...] = ()  # arguments that take language, which the model supplies
+    writes: bool = False
+
+    @property
+    def asks(self) -> bool:
+        """Whether a customer wants a write is a matter of language too."""
+        return self.writes or bool(self.fill)
+
+
+@dataclass(frozen=True)
+class Path:
+    stops: tuple[Stop, ...]
+    guards: tuple[tuple[Guard, int], ...] = ()  # each with the step whose result it tests
+    cases: int = 0  # that it was learned from
+
+    @property
+    def tools(self) -> list[str]:
+        return [stop.tool for stop in self.stops]
+
+    @property
+    def writes(self) -> bool:
+        return any(stop.writes for stop in self.stops)
+
+    @property
+    def model_calls(self) -> int:
+        return 1 + sum(stop.asks for stop in self.stops)
+
+    def guards_on(self, step: int) -> list[Guard]:
+        return [guard for guard, tested in self.guards if tested == step]
+
+
+class Walk(NamedTuple):
+    fit: Fit
+    made: list[Made]  # the path's calls, as far as the run shows their results
+
+
+def useful_calls(run: Run) -> list[Made]:
+    """Without the calls that failed and the reads that were repeated."""
+    calls: list[Made] = []
+    fresh: set[tuple[str, str]] = set()
+    for call in run.calls:
+        if call.ok and call.key not in fresh:
+            calls.append(call)
+            fresh = set() if call.writes else fresh | {call.key}
+    return calls
+
+
+def seen_at(step: int, run: Run, made: list[Made]) -> Seen:
+    return Seen(parsed(run.said[0])) if step == REQUEST else made[step].seen
+
+
+def walk(path: Path, run: Run) -> Walk:
+    """Follow the path with the run's own results, and compare its calls with the agent's.
+
+    The model is not credited with turning down a write: the guards alone must get it right.
+    """
+    made: list[Made] = []
+    useful = useful_calls(run)
+    for step, stop in enumerate(path.stops):
+        arguments = _arguments(stop, run, made) if _passes(path, step - 1, run, made) else None
+        if arguments is None:
+            return Walk("falls back", made)
+        same = (c for c in (*useful, *run.calls) if c not in made and _is_call(c, stop, arguments))
+        call = next(same, None)
+        if call is None:
+            harmless = not path.writes and not run.handed_off and set(useful) <= set(made)
+            return Walk("reads more" if harmless and len(run.said) == 1 else "disagrees", made)
+        if not call.ok:
+            return Walk("falls back", made)
+        made.append(call)
+    if not _passes(path, len(made) - 1, run, made):
+        return Walk("falls back", made)
+    in_order = [call for call in useful if call.writes] == [call for call in made if call.writes]
+    same_calls = set(made) == set(useful) and in_order
+    agrees = same_calls and not run.handed_off and len(run.said) == 1
+    return Walk("agrees" if agrees else "disagrees", made)
+
+
+def _passes(path: Path, step: int, run: Run, made: list[Made]) -> bool:
+    return all(guard.holds(seen_at(step, run, made)) for guard in path.guards_on(step))
+
+
+def _arguments(stop: Stop, run: Run, made: list[Made]) -> dict[str, Any] | None:
+    found = {
+        name: distinct(source, seen_at(step, run, made))
+        for name, (source, step) in stop.arguments.items()
+    }
+    if any(len(values) != 1 for values in found.values()):
+        return None
+    return {name: values[0] for name, values in found.items()}
+
+
+def _is_call(call: Made, stop: Stop, arguments: dict[str, Any]) -> bool:
+    given = {name: value for name, value in call.seen.arguments.items() if name not in stop.fill}
+    return call.tool == stop.tool and given == arguments

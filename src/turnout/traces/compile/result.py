@@ -1,0 +1,142 @@
+"""What compiling gives: the code, the evidence for it, and what was left to the agent."""
+
+from __future__ import annotations
+
+import os
+import pathlib
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
+
+from turnout.errors import TurnoutError
+from turnout.models.messages import Json
+from turnout.runtime.read_ahead import Rule
+from turnout.runtime.sources import Argument, Constant, Field, Source
+from turnout.traces.compile.emit import MARK, emit
+from turnout.traces.compile.estimate import Estimate, Plan
+from turnout.traces.compile.find_paths import Refusal
+from turnout.traces.tokens import Prices
+
+CAVEAT = (
+    "These savings are estimates from replay, which assumes that the agent skips a read whose "
+    "result it holds and does all else as before."
+)
+
+
+class RuleEffect(NamedTuple):
+    """What would be lost without this rule, as shares, on the runs that it was learned from."""
+
+    rule: Rule
+    model_calls_saved: float
+    cost_saved: float
+
+
+@dataclass
+class Compilation:
+    """Made by `compile_runs`."""
+
+    runs_found: int
+    runs: int  # that were used
+    cases: int
+    prices: Prices
+    priced_as: str = "default"
+    plan: Plan = field(default_factory=Plan)
+    held_out: Estimate = field(default_factory=lambda: Estimate([]))
+    effects: list[RuleEffect] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    assumed_reads: list[str] = field(default_factory=list)
+    assumed_writes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def code(self) -> str | None:
+        """The generated module, or None where nothing pays."""
+        if not self.plan:
+            return None
+        calls, cost = map(self.held_out.saved, ("model_calls", "cached"))
+        return emit(
+            self.plan,
+            f"Learned from {self.runs} runs of {self.cases} cases. Estimated on held-out cases:\n"
+            f"{calls:.0%} fewer model calls, and {cost:.0%} less cost with caching.",
+        )
+
+    def write(self, path: str | os.PathLike[str]) -> bool:
+        """Write the code, if there is any. Only a file that `compile` wrote is replaced."""
+        check_destination(path)
+        if (code := self.code) is None:
+            return False
+        try:
+            pathlib.Path(path).parent.mkdir(parents=True, exist_ok=True)
+            pathlib.Path(path).write_text(code, encoding="utf-8")
+        except OSError as error:
+            raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
+        return True
+
+    def to_json(self) -> Json:
+        return {
+            "format": 1,
+            "runs_found": self.runs_found,
+            "runs": self.runs,
+            "cases": self.cases,
+            "held_out": self.held_out.to_json(),
+            "rules": [
+                {
+                    "tool": rule.tool,
+                    "after": rule.after,
+                    "text": describe(rule),
+                    "model_calls_saved": calls,
+                    "cost_saved": cost,
+                }
+                for rule, calls, cost in self.effects
+            ],
+            "paths": [
+                {
+                    "tools": path.tools,
+                    "cases": path.cases,
+                    "model_calls": path.model_calls,
+                    "writes": [stop.tool for stop in path.stops if stop.writes],
+                }
+                for path in self.plan.paths
+            ],
+            "not_compiled": [refusal._asdict() for refusal in self.refusals],
+            "assumed_reads": self.assumed_reads,
+            "assumed_writes": self.assumed_writes,
+            "prices": {"of": self.priced_as, **asdict(self.prices)},
+            "notes": [*self.notes, *([CAVEAT] if self.plan else [])],
+        }
+
+
+def check_destination(path: str | os.PathLike[str]) -> None:
+    file = pathlib.Path(path)
+    if file.suffix != ".py" or file.is_dir():
+        raise TurnoutError(f"{path} is not a Python file's name. Pass one such as --out fast.py.")
+    try:
+        start = file.read_bytes()[:200].removeprefix(b"\xef\xbb\xbf") if file.exists() else b""
+    except OSError as error:
+        raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
+    if start.strip() and not start.startswith(MARK.encode()):
+        raise TurnoutError(f"{path} exists, and compile did not write it. Pass another --out.")
+
+
+def describe(rule: Rule) -> str:
+    sources = ", ".join(f"{name}={_source(source)}" for name, source in rule.arguments.items())
+    text = f"{rule.after or 'a message'} -> {rule.tool}({sources})"
+    if rule.where:
+        text += f", where {_source(rule.where[0])} is {rule.where[1]}"
+    if rule.mentioned:
+        text += f", once {_source(rule.mentioned)} is mentioned"
+    if rule.once_said:
+        text += f", once a message says {' or '.join(rule.once_said)}"
+    if rule.unless_read:
+        text += ", unless it has been read"
+    if rule.at_most != Rule(rule.tool, {}).at_most:
+        text += f", at most {rule.at_most}"
+    return text
+
+
+def _source(source: Source) -> str:
+    if isinstance(source, Field):
+        keys = [f".{key}" if isinstance(key, str) else "[*]" for key in source.path]
+        return "".join(keys).lstrip(".") or "its result"
+    if isinstance(source, Argument):
+        return f"its {source.name}"
+    return repr(source.value) if isinstance(source, Constant) else f"/{source.pattern}/"

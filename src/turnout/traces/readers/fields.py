@@ -1,0 +1,171 @@
+"""Values as exporters write them: under several names, as JSON in a string, as numbers in text."""
+
+from __future__ import annotations
+
+import json
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+from turnout.models.messages import Json, Schema
+
+MAX_DEPTH = 100  # of a call's arguments and a tool's schema
+CASES = ("case", "case_id", "task_id")
+GRADES = ("passed", "correct", "correctness", "success", "reward")
+
+Used = tuple[int, int, int, int, float | None]
+"""Tokens in (cached ones included), read from cache, written to cache and out; then dollars."""
+
+_FAILURE = re.compile(
+    r"""\s*(?: (?:\w+\ )?[\w.]*(?:error|exception)\s*:
+        | error\ (?:executing|calling|running|invoking|while|in)\b | an\ error\ occurred
+        | traceback\ \(most | <tool_use_error> )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def first(record: Any, *names: str) -> Any:
+    """The first of these fields that holds something."""
+    if isinstance(record, dict):
+        for name in names:
+            if (value := record.get(name)) is not None and value != "":
+                return value
+    return None
+
+
+def decoded(value: Any) -> Any:
+    """JSON that was stored in a string, even twice over. Other text stays as it is."""
+    while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            break
+    return value
+
+
+def mapping(value: Any) -> Json:
+    value = decoded(value)
+    return value if isinstance(value, dict) else {}
+
+
+def listed(value: Any) -> list[Any]:
+    value = decoded(value)
+    return value if isinstance(value, list) else [value] if value else []
+
+
+def text(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def number(value: Any) -> float | None:
+    """A count or a price. Nothing negative, infinite or absurd passes for one."""
+    try:
+        found = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return found if 0 <= found < 1e12 else None
+
+
+def count(record: Any, *names: str) -> int:
+    value = first(record, *names)
+    return 0 if value is None else int(number(value) or 0)
+
+
+def passed(value: Any) -> bool | None:
+    """A grade: true or false, or a reward of which only full marks pass."""
+    if isinstance(value, str):
+        value = {"true": 1, "false": 0}.get(value.strip().lower(), value)
+    try:
+        reward = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return None if reward != reward else reward >= 1 - 1e-6
+
+
+def moment(value: Any) -> float:
+    """Seconds since 1970, from ISO text or from a count of seconds down to nanoseconds."""
+    if isinstance(value, list) and len(value) == 2:  # JavaScript's seconds and nanoseconds
+        return float(value[0]) + float(value[1]) / 1e9
+    try:
+        seconds = float(value or 0)
+    except ValueError:
+        try:
+            when = datetime.fromisoformat(value)
+        except ValueError:
+            return 0.0
+        return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    return next((seconds / unit for unit in (1, 1e3, 1e6, 1e9) if seconds / unit < 1e11), 0.0)
+
+
+def arguments(value: Any) -> Json:
+    value = decoded(value)
+    _check_depth(value, MAX_DEPTH)
+    return value if isinstance(value, dict) else {} if value in (None, "") else {"input": value}
+
+
+def _check_depth(value: Any, room: int) -> None:
+    if isinstance(value, (dict, list)):
+        if not room:
+            raise ValueError(f"arguments or a schema nested over {MAX_DEPTH} deep")
+        for inner in value.values() if isinstance(value, dict) else value:
+            if not isinstance(inner, str):
+                _check_depth(inner, room - 1)
+
+
+def looks_failed(result: str) -> bool:
+    """For formats that mark no errors: text that opens like one, or an object that reports one."""
+    head = result[:80]
+    if not head.startswith("{"):
+        return bool(_FAILURE.match(head))
+    if "rror" not in head and "rror" not in result[-40:]:
+        return False
+    body = mapping(result)
+    return bool(first(body, "error", "isError", "is_error")) or body.get("status") == "error"
+
+
+def usage(value: Any, cost: Any = None) -> Used | None:
+    """Token counts in the words of OpenAI, Anthropic, Gemini or LangChain."""
+    if not isinstance(value, dict):
+        return None
+    sent = count(value, "prompt_tokens", "input_tokens", "promptTokens", "inputTokens")
+    sent = sent or count(value, "prompt_token_count", "promptTokenCount")
+    written = count(value, "completion_tokens", "output_tokens", "completionTokens", "outputTokens")
+    written = written or count(value, "candidates_token_count", "candidatesTokenCount")
+    details = first(value, "prompt_tokens_details", "input_tokens_details", "input_token_details")
+    read = count(value, "cache_read_input_tokens")
+    stored = count(value, "cache_creation_input_tokens")
+    if "prompt_tokens" not in value:  # Anthropic alone leaves cached tokens out of its input
+        sent += read + stored
+    read = read or count(details, "cached_tokens", "cache_read")
+    read = read or count(value, "cached_content_token_count", "cachedContentTokenCount")
+    stored = stored or count(details, "cache_write_tokens", "cache_creation")
+    dollars = number(value.get("cost") if cost is None else cost)
+    return (sent, read, stored, written, dollars) if sent or written else None
+
+
+def schemas(tools: Any) -> list[Schema]:
+    """Tool definitions, bare or wrapped as one provider or another wraps them."""
+    found = []
+    for tool in map(mapping, listed(tools)):
+        declared = first(tool, "function_declarations", "functionDeclarations")
+        for body in map(mapping, listed(declared or tool.get("function") or tool)):
+            if "name" in body:
+                shape = first(body, "parameters", "input_schema", "inputSchema", "params")
+                about = text(first(body, "description", "short_desc"))
+                found.append(Schema(text(body["name"]), about, arguments(shape)))
+    return found
+
+
+def numbered(attributes: Json, prefix: str) -> list[Json]:
+    """The list that was flattened into `prefix.0.name`, `prefix.1.name` and so on."""
+    if isinstance(whole := attributes.get(prefix), list):
+        return [mapping(item) for item in whole]
+    items: dict[int, Json] = {}
+    start = f"{prefix}."
+    for key in [key for key in attributes if key.startswith(start)]:
+        place, _, rest = key[len(start) :].partition(".")
+        if place.isdecimal():
+            items.setdefault(int(place), {})[rest] = attributes[key]
+    return [items[place] for place in sorted(items)]

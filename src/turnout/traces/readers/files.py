@@ -1,0 +1,128 @@
+"""JSON values from a file, one at a time: JSON Lines, a list of any length, or one after another."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+MAX_VALUE = 256 * 2**20  # characters in one JSON value; a list at the top counts item by item
+MAX_FAULTS = 1000  # in a row, before a file is given up
+
+END_OF_LIST = object()
+Complain = Callable[[str, str], None]
+
+_CHUNK = 2**18
+_BETWEEN = re.compile(r"[\s,\[\]\ufeff\x1a\x1e]*")
+_decode = json.JSONDecoder().raw_decode
+
+
+def is_database(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(15) == b"SQLite format 3"
+
+
+def values(path: Path, complain: Complain) -> Iterator[tuple[str, Any]]:
+    """Each value with its place. What is broken goes to `complain`, and reading goes on after it."""
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
+        encoding = json.detect_encoding(raw.peek(4)[:4])
+        stream = io.TextIOWrapper(raw, encoding, errors="replace")
+        yield from _Scanner(stream, str(path), complain).values()
+
+
+class _Scanner:
+    def __init__(self, stream: TextIO, name: str, complain: Complain) -> None:
+        self.stream, self.name, self.complain = stream, name, complain
+        self.text, self.at, self.line = "", 0, 1
+
+    def values(self) -> Iterator[tuple[str, Any]]:
+        depth = item = faults = 0
+        indent, damaged = "", False
+        while faults < MAX_FAULTS:
+            gap = self._gap()
+            if "\n" in gap:
+                indent = re.split(r"\S", gap.rpartition("\n")[2])[0]
+            if "[" in gap or "]" in gap:
+                depth, item = depth + gap.count("[") - gap.count("]"), 0
+                yield self.name, END_OF_LIST
+            if self.at == len(self.text):
+                if depth > 0 and not damaged:
+                    self.complain(f"{self.name}:{self.line}", "the file ends inside a list")
+                return
+            item += 1
+            where = f"{self.name}:{self.line}" + (f" item {item}" if depth > 0 else "")
+            try:
+                value = self._value()
+            except OverflowError:
+                most = f"{MAX_VALUE // 2**20} MB"
+                self.complain(where, f"one JSON value is over {most}; write a run on each line")
+                return
+            except (ValueError, RecursionError) as error:
+                self.complain(where, self._explain(error))
+                faults, damaged = faults + 1, True
+                self._skip_to(re.compile(rf"\n{indent}(?=[^\s\]}}])"))
+            else:
+                faults = 0
+                yield where, value
+        self.complain(f"{self.name}:{self.line}", "gave up on the rest of the file")
+
+    def _more(self) -> bool:
+        """Read on, in growing steps so that a long value is parsed only a few times."""
+        rest = self.text[self.at :]
+        read = self.stream.read(max(_CHUNK, min(3 * len(rest), MAX_VALUE + 1 - len(rest))))
+        if read:
+            self.text, self.at = rest + read, 0
+        return bool(read)
+
+    def _move(self, to: int) -> None:
+        self.line += self.text.count("\n", self.at, to)
+        self.at = to
+
+    def _gap(self) -> str:
+        while True:
+            found = _BETWEEN.match(self.text, self.at)
+            assert found
+            if found.end() < len(self.text) or not self._more():
+                self._move(found.end())
+                return found[0]
+
+    def _value(self) -> Any:
+        while True:
+            try:
+                value, end = _decode(self.text, self.at)
+            except json.JSONDecodeError as error:
+                cut = error.msg.startswith("Unterminated") or error.pos > len(self.text) - 16
+                if cut and len(self.text) - self.at > MAX_VALUE:
+                    raise OverflowError from None
+                if not cut or not self._more():
+                    raise
+            else:
+                if not isinstance(value, dict):
+                    raise ValueError("not a JSON object")
+                self._move(end)
+                return value
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, RecursionError):
+            return "JSON is nested too deeply"
+        if not isinstance(error, json.JSONDecodeError):
+            return str(error)[:80]
+        if error.pos == self.at:
+            return "not JSON"
+        line = self.line + self.text.count("\n", self.at, error.pos)
+        return f"broken JSON ({error.msg.removesuffix(' at').lower()} at line {line})"
+
+    def _skip_to(self, start: re.Pattern[str]) -> None:
+        """Go to the next line that is indented as the broken value was."""
+        while not (found := start.search(self.text, self.at)):
+            self._move(max(self.at, len(self.text) - len(start.pattern)))
+            if not self._more():
+                self._move(len(self.text))
+                return
+        self._move(found.start())

@@ -1,0 +1,157 @@
+"""OpenTelemetry's GenAI conventions, in each generation that exporters still write.
+
+Messages come as one attribute, as numbered attributes, or as events and log records.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from turnout.models.messages import Json
+from turnout.traces.readers.fields import (
+    Used,
+    count,
+    decoded,
+    first,
+    listed,
+    mapping,
+    number,
+    numbered,
+    text,
+)
+from turnout.traces.readers.spans import Span
+
+_KINDS = {
+    **dict.fromkeys(("chat", "text_completion", "generate_content", "completion"), "model"),
+    **dict.fromkeys(("execute_tool", "tool"), "tool"),
+    **dict.fromkeys(("invoke_agent", "agent"), "agent"),
+}
+_DETAILS = "gen_ai.client.inference.operation.details"
+_SENT = ("gen_ai.input.messages", "ai.prompt.messages", "gcp.vertex.agent.llm_request")
+_GIVEN = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")
+_ARGUMENTS = (
+    "gen_ai.tool.call.arguments",
+    "tool_arguments",
+    "ai.toolCall.args",
+    "gcp.vertex.agent.tool_call_args",
+    "traceloop.entity.input",
+)
+_RESULTS = (
+    "gen_ai.tool.call.result",
+    "tool_response",
+    "ai.toolCall.result",
+    "gcp.vertex.agent.tool_response",
+    "traceloop.entity.output",
+)
+
+
+def read(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> Span:
+    span = span._replace(kind=_kind(span.name, attributes), format="otel-genai")
+    if span.kind == "agent":
+        return span._replace(name=text(attributes.get("gen_ai.agent.name")) or span.name)
+    if span.kind == "tool":
+        return _tool(span, attributes, events)
+    if span.kind != "model":
+        return span
+    for place, event in enumerate(map(mapping, listed(attributes.get("events")))):
+        events.append((text(event.get("event.name")), str(place), event))
+    model = first(attributes, "gen_ai.response.model", "gen_ai.request.model")
+    span = _contents(span, attributes)._replace(
+        name=text(model), call_id=text(attributes.get("gen_ai.response.id"))
+    )
+    return with_events(span, events)
+
+
+def _kind(name: str, attributes: Json) -> str:
+    names = ("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
+    operation = text(first(attributes, *names))
+    if "gen_ai.tool.name" in attributes and operation not in _KINDS:
+        operation = "tool"
+    if name.endswith((".doGenerate", ".doStream")):
+        return "model"
+    if operation or name == "ai.toolCall":
+        return _KINDS.get(operation or "tool", "")
+    called = first(attributes, "gen_ai.request.model", "gen_ai.response.model")
+    return "model" if called and "embed" not in f"{name} {called}".lower() else ""
+
+
+def _tool(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> Span:
+    name = first(attributes, "gen_ai.tool.name", "ai.toolCall.name", "traceloop.entity.name")
+    bodies = {event: first(body, "content", "message") for event, _, body in events}
+    result = first(attributes, *_RESULTS)
+    return span._replace(
+        kind="" if name == "(merged tools)" else "tool",  # a summary of parallel calls
+        name=text(name) or span.name.removeprefix("execute_tool "),
+        call_id=text(first(attributes, "gen_ai.tool.call.id", "ai.toolCall.id")),
+        input=first(attributes, *_ARGUMENTS) or bodies.get("gen_ai.tool.message"),
+        output=decoded(bodies.get("gen_ai.choice")) if result is None else result,
+    )
+
+
+def _contents(span: Span, attributes: Json) -> Span:
+    get = attributes.get
+    sent = first(attributes, *_SENT) or _numbered(attributes, "gen_ai.prompt", "user")
+    given = first(attributes, *_GIVEN) or _numbered(attributes, "gen_ai.completion", "assistant")
+    if not given and (get("ai.response.text") or get("ai.response.toolCalls")):
+        given = {"content": get("ai.response.text"), "tool_calls": get("ai.response.toolCalls")}
+    tools = first(attributes, "gen_ai.tool.definitions", "ai.prompt.tools")
+    return span._replace(
+        input=span.input or sent,
+        output=span.output or given,
+        system=span.system or get("gen_ai.system_instructions"),
+        tools=span.tools or tools or numbered(attributes, "llm.request.functions"),
+        used=span.used or _used(attributes),
+    )
+
+
+def _numbered(attributes: Json, prefix: str, role: str) -> Any:
+    if whole := attributes.get(prefix):
+        return whole
+    found = numbered(attributes, prefix)
+    for message in found:
+        message["role"] = message.get("role") or role
+        message["tool_calls"] = [
+            {key.removeprefix("function."): value for key, value in call.items()}
+            for call in numbered(message, "tool_calls")
+        ]
+    return found
+
+
+def _used(attributes: Json) -> Used | None:
+    counts = {key[13:]: v for key, v in attributes.items() if key.startswith("gen_ai.usage.")}
+    sent = count(counts, "input_tokens", "prompt_tokens")
+    written = count(counts, "output_tokens", "completion_tokens")
+    read = count(counts, "cache_read.input_tokens", "cache_read_input_tokens")
+    stored = count(
+        counts, "cache_write.input_tokens", "cache_creation.input_tokens", "cache_creation_input_tokens"
+    )
+    if sent < read + stored:  # against the convention, cached tokens were left out
+        sent += read + stored
+    cost = number(first(attributes, "gen_ai.usage.cost", "operation.cost"))
+    return (sent, read, stored, written, cost) if sent or written else None
+
+
+def with_events(span: Span, events: list[tuple[str, str, Json]]) -> Span:
+    """Add the messages of events, each given as its name, what tells it apart, and its body."""
+    found = []
+    for name, place, body in events:
+        if name == _DETAILS or name.startswith("gen_ai.content."):
+            span = _contents(span, body)
+            continue
+        body = body | mapping(body.get("gen_ai.event.content"))
+        if name == "gen_ai.choice":
+            message = decoded(body.get("message"))
+            message = message if isinstance(message, dict) else {"content": _parts(message)}
+            calls = {"tool_calls": body.get("tool_calls")}
+            found.append(("out", place, calls | message | {"role": "assistant"}))
+        elif name.startswith("gen_ai.") and name.endswith(".message"):
+            content = {"role": name.split(".")[1], "content": _parts(body.get("content"))}
+            found.append(("in", place, body | content))
+    return span._replace(events=found)
+
+
+def _parts(content: Any) -> Any:
+    """An event's attributes cannot nest, so a list of parts arrives as JSON text."""
+    parts = decoded(content)
+    known = ("text", "toolUse", "toolResult")
+    return parts if isinstance(parts, list) and any(first(p, *known) for p in parts) else content

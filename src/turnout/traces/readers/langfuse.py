@@ -1,0 +1,107 @@
+"""Langfuse: a trace downloaded with its observations, the API's pages, and blob exports."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from turnout.models.messages import Json
+from turnout.traces.readers import fields
+from turnout.traces.readers.fields import Used, first, listed, mapping, moment, number, text
+from turnout.traces.readers.spans import Span
+
+_KINDS = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
+
+
+def unwrap(record: Json) -> list[Any] | None:
+    """A trace's own row, then its observations and scores."""
+    trace = mapping(record.get("trace")) or record
+    observations = first(record, "observations") or trace.get("observations")
+    if not isinstance(observations, list) or not all(isinstance(o, dict) for o in observations):
+        return None
+    id = {"traceId": trace.get("id") or next((o.get("traceId") for o in observations), None)}
+    own = {"id": "trace", "type": "TRACE", "startTime": None, "metadata": trace.get("metadata")}
+    scores = [{"dataType": ""} | score for score in listed(trace.get("scores")) if first(score, "id")]
+    return [id | row for row in (own, *observations, *scores)]
+
+
+def matches(record: Json) -> bool:
+    if "traceId" in record or "trace_id" in record:
+        timed = "startTime" in record or "start_time" in record
+        return (timed and text(record.get("type")).isupper()) or _is_score(record)
+    return _is_trace(record)
+
+
+def _is_score(record: Json) -> bool:
+    return "value" in record and ("dataType" in record or "data_type" in record)
+
+
+def _is_trace(record: Json) -> bool:
+    return "id" in record and "timestamp" in record and "bookmarked" in record
+
+
+def read(record: Json) -> list[Span]:
+    metadata = mapping(record.get("metadata"))
+    case = text(first(metadata, *fields.CASES, "dataset_item_id"))
+    span = Span(text(first(record, "traceId", "trace_id", "id")), text(record.get("id")), case=case)
+    if _is_score(record):
+        graded = text(record.get("name")).lower() in fields.GRADES
+        return [span._replace(passed=fields.passed(record["value"]) if graded else None)]
+    attributes = mapping(metadata.get("attributes"))
+    kind, output = _KINDS.get(text(record.get("type")), ""), record.get("output")
+    # Before Langfuse had a type for tools, a tool's span showed only by the message that it gave.
+    answers = mapping(output).get("tool_call_id") if kind in ("", "tool") else None
+    name = text(attributes.get("gen_ai.tool.name") or record.get("name"))
+    if name.endswith("(merged tools)"):
+        kind = ""
+    span = span._replace(
+        parent=text(first(record, "parentObservationId", "parent_observation_id")),
+        kind="tool" if answers else kind,
+        name=name.removeprefix("execute_tool "),
+        start=moment(first(record, "startTime", "start_time")),
+        end=moment(first(record, "endTime", "end_time")),
+        call_id=text(answers or attributes.get("gen_ai.tool.call.id")),
+        format="langfuse",
+    )
+    if record.get("level") == "ERROR":
+        span = span._replace(error=text(first(record, "statusMessage", "status_message") or "error"))
+    if span.kind == "tool":
+        return [span._replace(input=record.get("input"), output=output)]
+    if span.kind != "model":
+        return [span]
+    sent, tools = _without_tools(fields.decoded(record.get("input")))
+    tools = tools or first(mapping(output), "tools") or metadata.get("tools")
+    model = text(first(record, "model", "provided_model_name", "providedModelName"))
+    return [span._replace(name=model, input=sent, output=output, tools=tools, used=_used(record))]
+
+
+def _without_tools(sent: Any) -> tuple[Any, Any]:
+    """The LangChain integration logs each tool's definition as a message at the end."""
+    if not isinstance(sent, list):
+        return sent, first(sent, "tools") or first(first(sent, "config"), "tools")
+
+    def defines(message: Any) -> bool:
+        named = first(first(message, "content"), "function", "input_schema")
+        return bool(named) and message.get("role") == "tool" and "tool_call_id" not in message
+
+    return [m for m in sent if not defines(m)], [m["content"] for m in sent if defines(m)]
+
+
+def _used(record: Json) -> Used | None:
+    details = mapping(first(record, "usageDetails", "usage_details")) or mapping(record.get("usage"))
+    counts = {key: int(number(value) or 0) for key, value in details.items()}
+    cached = {key: value for key, value in counts.items() if "cache" in key}
+    stored = sum(value for key, value in cached.items() if "creation" in key or "write" in key)
+    read = sum(cached.values()) - stored
+    sent = fields.count(details | record, "input_tokens", "prompt_tokens", "promptTokens")
+    sent = counts.get("input") or sent or fields.count(record, "inputUsage")
+    written = fields.count(details | record, "output_tokens", "completion_tokens", "completionTokens")
+    written = counts.get("output") or written or fields.count(record, "outputUsage")
+    # Each kind of token is meant to be counted apart, but some integrations repeat them in the
+    # plain counts. The total tells which.
+    if counts.get("total") != sent + written:
+        sent += read + stored
+        written += sum(value for key, value in counts.items() if "reasoning" in key)
+    cost = first(mapping(first(record, "costDetails", "cost_details")), "total")
+    cost = cost or first(record, "totalCost", "calculatedTotalCost", "total_cost")
+    # Langfuse writes zero for a model whose price it does not know.
+    return (sent, read, stored, written, number(cost) or None) if sent or written else None

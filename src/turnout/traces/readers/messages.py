@@ -1,0 +1,261 @@
+"""Messages in any provider's or framework's dialect, and the turns that they add up to.
+
+One reader serves them all, since a span or a log may hold any dialect and does not say which.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from sys import intern
+from typing import Any, NamedTuple
+
+from turnout.models.messages import Json, Usage
+from turnout.traces.readers import fields
+from turnout.traces.readers.fields import Used, decoded, first, listed, mapping, text
+from turnout.traces.trace import Call, Turn
+
+Asked = tuple[str, str, Json]  # a call's id, tool and arguments
+
+
+class Said(NamedTuple):
+    """One message. A tool's message answers the call with its `id`, or else with its `name`."""
+
+    role: str  # system, user, assistant or tool
+    text: str = ""
+    calls: tuple[Asked, ...] = ()
+    id: str = ""
+    name: str = ""  # of the tool that answers, or of the model that speaks
+    error: bool | None = None
+    used: Used | None = None
+
+
+_ROLES = {
+    alias: role
+    for role, aliases in {
+        "system": "system developer systemmessage",
+        "user": "user human humanmessage",
+        "assistant": "assistant ai model agent aimessage aimessagechunk",
+        "tool": "tool function toolmessage functionmessage tool-response",
+    }.items()
+    for alias in aliases.split()
+}
+_CALLS = {"tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "function_call"}
+_RESULTS = {"tool_result", "tool_call_response", "tool-result", "tool_call_result"}
+_TEXTS = {"text", "input_text", "output_text", "refusal", ""}
+_HOLDERS = ("messages", "choices", "generations", "candidates", "contents", "output", "input")
+
+
+def read(value: Any, role: str = "user") -> list[Said]:
+    """The messages in a request, a response, a list or a single one. `role` is for bare text."""
+    said: list[Said] = []
+    _collect(decoded(value), role, said)
+    return said
+
+
+def as_one_reply(said: list[Said]) -> Said:
+    """All that the model says in these messages, as one."""
+    spoken = [message for message in said if message.role == "assistant"]
+    words = "".join(message.text for message in spoken)
+    calls = tuple(call for message in spoken for call in message.calls)
+    return (spoken[-1] if spoken else Said("assistant"))._replace(text=words, calls=calls)
+
+
+def is_message(value: Json) -> bool:
+    kind = value.get("type")
+    named = isinstance(kind, str) and (kind in _ROLES or _is_item(kind))
+    return "role" in value or "lc" in value or (named and "message" not in value)
+
+
+def _is_item(kind: str) -> bool:
+    """One of the Responses API's items that is not a message."""
+    return kind == "reasoning" or kind.endswith(("_call", "_call_output"))
+
+
+def _collect(value: Any, role: str, said: list[Said]) -> None:
+    if isinstance(value, list):
+        if value and isinstance(value[0], dict) and _is_part(value[0]):
+            _message({"role": role, "content": value}, said)
+        elif len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES:
+            _message({"role": value[0], "content": value[1]}, said)
+        else:
+            for item in value:
+                _collect(item, role, said)
+    elif not isinstance(value, dict):
+        if value is not None and value != "":
+            said.append(Said(role, text(value)))
+    elif "role" in value or is_message(value):
+        _message(value, said)
+    elif isinstance(inner := first(value, "message", "delta"), dict):
+        _collect({"role": role} | inner if not is_message(inner) else inner, role, said)
+    elif holder := next((name for name in _HOLDERS if value.get(name)), None):
+        held = decoded(value[holder])
+        alternatives = holder in ("choices", "candidates", "generations")
+        _collect(listed(held)[:1] if alternatives else held, role, said)
+    elif isinstance(inner := value.get("content"), dict) and "parts" in inner:
+        _message({"role": role} | inner, said)
+    elif first(value, "content", "parts", "tool_calls") is not None:
+        _message({"role": role} | value, said)
+    elif (inner := first(value, "text", "prompt", "prompts", "completion")) is not None:
+        _collect(inner, role, said)
+
+
+def _is_part(value: Json) -> bool:
+    return "role" not in value and value.get("type") in ("text", "thinking", "tool_use")
+
+
+def _message(message: Json, said: list[Said]) -> None:
+    get = message.get
+    kind = get("role")
+    if kind is None:
+        if "lc" in message:  # LangChain's serialised objects
+            return _message({"type": message["id"][-1]} | mapping(get("kwargs")), said)
+        kind = text(get("type"))
+        if _is_item(kind):
+            return _item(kind, message, said)
+        if isinstance(get("data"), dict):
+            return _message(message["data"] | {"role": kind}, said)
+    role = _ROLES.get(text(kind).lower())
+    content = get("content") or get("parts")
+    calls: list[Asked] = []
+    if role is None:
+        return None
+    if role == "tool" and not _holds_results(content):
+        if get("requestor") != "user":
+            said.append(_result(message, get("content") if content is None else content))
+        return None
+    if not isinstance(content, str):
+        content = _parts(content, calls, said)
+    if role != "assistant":
+        if content and role != "tool":
+            said.append(Said(role, content))
+        return None
+    extra = get("additional_kwargs")
+    made = get("tool_calls") or get("function_call") or get("toolCalls")
+    if made := made or (extra and first(extra, "tool_calls", "function_call")):
+        calls = [_asked(mapping(call)) for call in listed(made)]  # the parts only repeat these
+    counted = get("usage") or get("usage_metadata")
+    used = fields.usage(counted, get("cost")) if counted else None
+    words = content or text(get("refusal"))
+    new = Said(role, words, tuple(calls), text(get("id")), text(get("model")), None, used)
+    return _speak(new, said)
+
+
+def _speak(new: Said, said: list[Said], *, item: bool = False) -> None:
+    """Add to the previous message if both are pieces of one reply."""
+    last = said[-1] if said and said[-1].role == "assistant" else None
+    unanswered = last is not None and last.calls and last.id == "item"
+    if last and (item or unanswered or (new.id and new.id == last.id)):
+        calls = last.calls + tuple(c for c in new.calls if not c[0] or c not in last.calls)
+        said[-1] = last._replace(text=last.text + new.text, calls=calls, used=new.used or last.used)
+    else:
+        said.append(new)
+
+
+def _item(kind: str, item: Json, said: list[Said]) -> None:
+    if kind.endswith("_call_output"):
+        said.append(_result(item, item.get("output")))
+    elif kind.endswith("_call"):
+        call = _asked({"name": kind.removesuffix("_call"), "input": item.get("action")} | item)
+        _speak(Said("assistant", "", (call,), "item"), said, item=True)
+
+
+def _holds_results(content: Any) -> bool:
+    part = content[0] if isinstance(content, list) and content else None
+    return isinstance(part, dict) and _result_part(part) is not None
+
+
+def _result_part(part: Json) -> Json | None:
+    kind = text(part.get("type"))
+    if kind in _RESULTS or kind.endswith("_tool_result"):
+        return part
+    return mapping(first(part, "function_response", "functionResponse", "toolResult")) or None
+
+
+def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
+    """The text of a message's parts. Its calls go to `calls`, and its results to `said`."""
+    words, results = [], []
+    for part in listed(content):
+        if not isinstance(part, dict):
+            words.append(text(part))
+        elif result := _result_part(part):
+            results.append(_result(result, first(result, "content", "response", "result", "output")))
+        elif (kind := text(part.get("type"))) in _CALLS:
+            calls.append(_asked(part))
+        elif call := first(part, "function_call", "functionCall", "toolUse"):
+            calls.append(_asked(mapping(call)))
+        elif kind in _TEXTS and not part.get("thought"):
+            words.append(text(first(part, "text", "content", "refusal")))
+    said += results
+    return "".join(words)
+
+
+def _asked(call: Json) -> Asked:
+    body = call.get("function") or call.get("custom") or call
+    name = text(first(body, "name", "toolName"))
+    given = first(body, "arguments", "args", "input")
+    id = first(call, "call_id", "id", "toolCallId", "toolUseId")
+    return text(id), name or "(unnamed)", fields.arguments(given)
+
+
+def _result(message: Json, content: Any) -> Said:
+    id = first(message, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
+    flag = first(message, "is_error", "isError", "error")
+    error = bool(flag) if flag is not None else message.get("status") == "error" or None
+    return Said("tool", result_text(content), (), text(id), text(message.get("name")), error)
+
+
+def result_text(content: Any) -> str:
+    """A tool's result, out of the text parts that some APIs wrap it in."""
+    if isinstance(content, list) and content:
+        parts = [part.get("text") if isinstance(part, dict) else None for part in content]
+        if all(isinstance(part, str) for part in parts) and set(content[0]) <= _PART_KEYS:
+            return "".join(map(str, parts))
+    return text(content)
+
+
+_PART_KEYS = {"type", "text", "annotations", "cache_control", "citations", "id"}
+
+
+class Transcript:
+    """Builds turns from messages, giving each result to the call that it answers."""
+
+    def __init__(self, said: Iterable[Said] = ()) -> None:
+        self.system = ""
+        self.turns: list[Turn] = []
+        self._open: list[Call] = []
+        self._early: dict[str, Said] = {}  # a provider's own tool answers within the same reply
+        for message in said:
+            self.add(message)
+
+    def add(self, said: Said) -> None:
+        role = said.role
+        if role == "assistant":
+            turn = Turn("model", said.text, [], to_usage(said.used), said.name)
+            self.turns.append(turn)
+            for id, name, given in said.calls:
+                turn.calls.append(Call(intern(name), given, id=id))
+                self._open.append(turn.calls[-1])
+                if id in self._early:
+                    self.answer(self._early[id])
+            self._early.clear()
+            del self._open[: -max(len(said.calls), 256)]  # what is never answered must not pile up
+        elif role == "tool":
+            if not self.answer(said) and said.id:
+                self._early[said.id] = said
+        elif role == "user":
+            self.turns.append(Turn("user", said.text))
+        elif not self.turns or not self.system:
+            self.system = f"{self.system}\n\n{said.text}" if self.system else said.text
+
+    def answer(self, said: Said) -> bool:
+        for place, call in enumerate(self._open):
+            if call.id == said.id if call.id and said.id else said.name in ("", call.name):
+                del self._open[place]
+                failed = fields.looks_failed(said.text) if said.error is None else said.error
+                call.result, call.error = said.text, call.error or failed
+                return True
+        return False
+
+
+def to_usage(used: Used | None) -> Usage | None:
+    return None if used is None else Usage(1, *used)

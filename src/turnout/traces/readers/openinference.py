@@ -1,0 +1,70 @@
+"""OpenInference's conventions for spans, as Phoenix and Arize write them."""
+
+from __future__ import annotations
+
+from turnout.models.messages import Json
+from turnout.traces.readers.fields import Used, count, first, mapping, number, numbered, text
+from turnout.traces.readers.spans import Span
+
+KIND = "openinference.span.kind"
+KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "CHAIN": ""}
+
+
+def read(span: Span, attributes: Json) -> Span:
+    """`span` holds what the GenAI conventions gave, since an exporter may write both."""
+    get = attributes.get
+    kind = KINDS.get(text(attributes[KIND]).upper(), "")
+    if kind == "tool":
+        result = get("output.value")
+        span = span._replace(
+            name=text(get("tool.name")) or span.name,
+            call_id=text(first(attributes, "tool.id", "tool_call.id")) or span.call_id,
+            input=get("input.value") or span.input,
+            output=span.output if result is None else result,
+        )
+    elif kind == "model":
+        tools = [_flat(tool, "tool").get("json_schema") for tool in numbered(attributes, "llm.tools")]
+        span = span._replace(
+            name=text(get("llm.model_name")) or text(get("gen_ai.request.model")),
+            input=_messages(attributes, "llm.input_messages") or span.input or get("input.value"),
+            output=_messages(attributes, "llm.output_messages") or span.output or get("output.value"),
+            tools=tools or mapping(get("llm.invocation_parameters")).get("tools") or span.tools,
+            used=_used(attributes) or span.used,
+        )
+    return span._replace(kind=kind, format="openinference")
+
+
+def _flat(item: Json, wrapper: str) -> Json:
+    """An item's fields without their wrapper, whether that is an object or a dotted prefix."""
+    inner = item.get(wrapper)
+    if isinstance(inner, dict):
+        return inner
+    return {key.removeprefix(f"{wrapper}."): value for key, value in item.items()}
+
+
+def _messages(attributes: Json, prefix: str) -> list[Json]:
+    found = []
+    for item in numbered(attributes, prefix):
+        message = _flat(item, "message")
+        parts = [_flat(part, "message_content") for part in numbered(message, "contents")]
+        calls = [_flat(call, "tool_call") for call in numbered(message, "tool_calls")]
+        if name := message.get("function_call_name"):
+            calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
+        answers = message.get("tool_call_id")
+        found.append({
+            "role": "tool" if answers else message.get("role") or "assistant",
+            "content": message.get("content") or "".join(text(p.get("text")) for p in parts),
+            "tool_calls": [{"id": call.get("id")} | _flat(call, "function") for call in calls],
+            "tool_call_id": answers,
+            "name": message.get("name"),
+        })  # fmt: skip
+    return found
+
+
+def _used(attributes: Json) -> Used | None:
+    sent = count(attributes, "llm.token_count.prompt")
+    written = count(attributes, "llm.token_count.completion")
+    read = count(attributes, "llm.token_count.prompt_details.cache_read")
+    stored = count(attributes, "llm.token_count.prompt_details.cache_write")
+    cost = number(attributes.get("llm.cost.total"))
+    return (sent, read, stored, written, cost) if sent or written else None

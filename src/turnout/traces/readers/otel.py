@@ -1,0 +1,130 @@
+"""OpenTelemetry's containers: OTLP JSON spans and logs, Jaeger's JSON, and flat lists of spans."""
+
+from __future__ import annotations
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from typing import Any
+
+from turnout.models.messages import Json
+from turnout.traces.readers import fields, genai, openinference
+from turnout.traces.readers.fields import decoded, first, listed, mapping, moment, passed, text
+from turnout.traces.readers.spans import Span
+
+_RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
+_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs", "scope_logs")
+_ID = ("spanId", "span_id", "spanID", "context.span_id")
+_TRACE = ("traceId", "trace_id", "traceID", "context.trace_id")
+_START = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime", "timestamp")
+_END = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
+_BASE64_ID = re.compile(r"[\w+/]{11}=|[\w+/]{22}==", re.ASCII)
+
+
+def unwrap(record: Json) -> list[Any] | None:
+    """The spans and log records of an OTLP export."""
+    if not any(name in record for name in _RESOURCES):
+        return None
+    resources = listed(first(record, *_RESOURCES))
+    scopes = [scope for resource in resources for scope in listed(first(resource, *_SCOPES))]
+    return [s for scope in scopes for s in listed(first(scope, "spans", "logRecords", "log_records"))]
+
+
+def matches(record: Json) -> bool:
+    context = first(record, "context", "spanContext")
+    if first(record, *_ID) or first(context, *_ID):
+        return bool(first(record, *_TRACE) or first(context, *_TRACE))
+    return "id" in record and "traceId" in record and ("attributes" in record or "tags" in record)
+
+
+def read(record: Json) -> list[Span]:
+    ids = record | mapping(first(record, "context", "spanContext"))
+    attributes = _attributes(first(record, "attributes", "tags", "span_attributes"))
+    attributes |= {key[11:]: v for key, v in record.items() if key.startswith("attributes.")}
+    span = Span(_id(first(ids, *_TRACE)), _id(first(ids, *_ID, "id")))
+    if "name" not in record and "operationName" not in record:  # a log record
+        name = text(first(record, "eventName", "event_name") or attributes.get("event.name"))
+        at = text(first(record, "timeUnixNano", "observedTimeUnixNano", "timestamp"))
+        body = attributes | mapping(_value(record.get("body")))
+        return [genai.with_events(span, [(name, at, body)])]
+    events = list(_events(record))
+    parent = first(record, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID")
+    parent = parent or first(record.get("parentSpanContext"), "spanId")
+    parent = parent or next((first(r, "spanID") for r in listed(record.get("references"))), "")
+    start = moment(first(record, *_START))
+    span = span._replace(
+        parent=_id(parent),
+        name=text(first(record, "name", "operationName")),
+        start=start,
+        end=moment(first(record, *_END)) or start,
+        error=_error(record, attributes, events),
+        case=text(first(attributes, *fields.CASES)),
+        passed=passed(attributes.get("passed")),
+    )
+    if "span_kind" in record and text(record["span_kind"]).upper() in openinference.KINDS:
+        attributes.setdefault(openinference.KIND, record["span_kind"])
+    convention = genai.read(span, attributes, events)
+    if openinference.KIND in attributes:
+        return [openinference.read(convention, attributes)]
+    return [convention]
+
+
+def _id(value: Any) -> str:
+    """Ids are hex by the standard, but protobuf's own JSON writes them in base64."""
+    id = text(value)
+    if id.endswith("=") and _BASE64_ID.fullmatch(id):
+        return b64decode(id.replace("_", "/")).hex()
+    return id.removeprefix("0x")
+
+
+def _events(record: Json) -> Iterator[tuple[str, str, Json]]:
+    for place, event in enumerate(listed(first(record, "events", "span_events", "logs"))):
+        body = _attributes(first(event, "attributes", "fields"))
+        yield text(first(event, "name", "event_name") or body.get("event")), str(place), body
+
+
+def _error(record: Json, attributes: Json, events: list[tuple[str, str, Json]]) -> str:
+    status = record.get("status")
+    code = first(status, "code", "status_code") if isinstance(status, dict) else status
+    code = text(code or record.get("status_code") or attributes.get("otel.status_code")).upper()
+    flagged = attributes.get("error") is True or attributes.get("gen_ai.tool.status") == "error"
+    if code not in ("2", "ERROR", "STATUS_CODE_ERROR") and not flagged:
+        return text(attributes.get("error.type"))
+    raised = next((body.get("exception.message") for n, _, body in events if n == "exception"), "")
+    said = first(status, "message", "description") or record.get("status_message")
+    return text(said or raised or attributes.get("error.type") or "error")
+
+
+def _attributes(given: Any) -> Json:
+    """Attributes under dotted names, from OTLP's list of pairs or from nested objects."""
+    given = decoded(given)
+    if isinstance(given, list):
+        return {text(pair["key"]): _value(pair.get("value")) for pair in given}
+    flat: Json = {}
+    for key, value in mapping(given).items():
+        if isinstance(value, dict) and "." not in key:
+            flat |= _flattened(key, value)
+        else:
+            flat[key] = value
+    return flat
+
+
+def _flattened(prefix: str, nested: Json) -> Json:
+    flat = {prefix: nested}
+    for key, value in nested.items():
+        name = f"{prefix}.{key}"
+        flat |= _flattened(name, value) if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _value(value: Any) -> Any:
+    """OTLP wraps each value in an object that names its type."""
+    if not isinstance(value, dict) or len(value) > 1:
+        return value
+    for kind, inner in value.items():
+        if kind in ("arrayValue", "array_value"):
+            return list(map(_value, listed(first(inner, "values"))))
+        if kind in ("kvlistValue", "kvlist_value"):
+            return _attributes(listed(first(inner, "values")))
+        return inner if kind.endswith(("Value", "_value")) else value
+    return None

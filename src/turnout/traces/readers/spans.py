@@ -1,0 +1,237 @@
+"""Spans of any exporter, gathered by trace and put together as turns.
+
+A model call is counted where its span is, never in the history that later spans repeat. A tool
+call is counted once, whether the model's reply shows it, its own span does, or both.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from sys import intern
+from typing import Any, NamedTuple
+
+from turnout.traces.readers import fields, messages
+from turnout.traces.readers.fields import Used, decoded, first, mapping, text
+from turnout.traces.readers.messages import Said
+from turnout.traces.readers.spool import Spool
+from turnout.traces.trace import Call, Trace, Turn
+
+
+class Span(NamedTuple):
+    """A span, or a part of one that was logged apart. Contents stay as the exporter wrote them."""
+
+    trace: str
+    id: str
+    parent: str = ""
+    kind: str = ""  # model, tool, agent, or "" for any other
+    name: str = ""  # of the model, the tool or the agent
+    start: float = 0.0
+    end: float = 0.0
+    input: Any = None
+    output: Any = None
+    system: Any = None
+    tools: Any = None
+    used: Used | None = None
+    error: str = ""
+    call_id: str = ""  # of the tool call, or of the model's response
+    case: str = ""
+    passed: bool | None = None
+    events: Any = None  # messages that came as events or log records, not yet told in from out
+    format: str = ""
+
+
+class Spans:
+    """Takes spans in any order and from any file, then gives the runs that they make up."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._traces: dict[str, list[int]] = defaultdict(list)
+
+    def add(self, spans: list[Span], where: str) -> None:
+        together: dict[str, list[Any]] = defaultdict(list)
+        for span in spans:
+            if not span.trace or not span.id:
+                raise ValueError("a span has no trace id or no id")
+            together[span.trace].append(tuple(span))
+        for trace, rows in together.items():
+            self._traces[trace].append(self._spool.add((where, rows)))
+
+    def runs(self) -> Iterator[tuple[str, Callable[[], Trace]]]:
+        """Each run's place, and a function that builds it."""
+        for places in self._traces.values():
+            parts = [self._spool.get(place) for place in places]
+            spans = [Span._make(row) for _, rows in parts for row in rows]
+            yield parts[0][0], partial(_trace, spans, parts[0][0])
+
+
+def _merged(span: Span, other: Span) -> Span:
+    """The first, with its gaps filled from the second."""
+    pairs = zip(span, other, strict=True)
+    return Span._make(own if own or own is False else filler for own, filler in pairs)
+
+
+def _trace(parts: list[Span], where: str) -> Trace:
+    spans: dict[str, Span] = {}
+    events: dict[str, list[Any]] = defaultdict(list)
+    for part in parts:
+        spans[part.id] = _merged(spans[part.id], part) if part.id in spans else part
+        if part.events:
+            events[part.id].append(part.events)
+    for id, found in events.items():
+        spans[id] = _with_events(spans[id], found)
+    above = _nearest_above(spans)
+    run = _Run()
+    calls = sorted(_without_wrappers(spans, above), key=lambda span: span.start)
+    for span in calls:
+        owner = above[span.id]
+        while owner and spans[owner].kind == "model":
+            owner = above[owner]
+        agent = spans[owner].name if owner else ""
+        if span.kind == "model":
+            run.model(span, agent)
+        else:
+            run.tool(span, agent, inside_agent=bool(owner) and spans[owner].kind == "agent")
+    if not calls:
+        raise ValueError(f"trace {parts[0].trace[:40]} has no span of a model or a tool")
+    tools = next((span.tools for span in calls if span.tools), None)
+    return Trace(
+        parts[0].trace,
+        run.transcript.turns,
+        run.transcript.system,
+        fields.schemas(tools),
+        case=next((span.case for span in spans.values() if span.case), None),
+        passed=next((span.passed for span in spans.values() if span.passed is not None), None),
+        format=calls[0].format,
+        source=where,
+    )
+
+
+def _with_events(span: Span, batches: list[Any]) -> Span:
+    # A log record that was read twice is still one message.
+    events = {repr(event): event for batch in batches for event in batch}.values()
+    sent = [message for side, _, message in events if side == "in"]
+    given = [message for side, _, message in events if side == "out"]
+    return _merged(span, Span("", "", input=sent, output=given[:1]))
+
+
+def _nearest_above(spans: dict[str, Span]) -> dict[str, str]:
+    """For each span, the nearest one around it that is a model, a tool or an agent."""
+    above: dict[str, str] = {}
+    for start in spans:
+        chain: dict[str, None] = {}
+        id = start
+        while id in spans and id not in above and id not in chain:
+            chain[id], id = None, spans[id].parent
+        outer = id if id in above else ""  # else a missing parent, or a ring of parents
+        for id in reversed(chain):
+            above[id] = outer if not outer or spans[outer].kind else above[outer]
+            outer = id
+    return above
+
+
+def _without_wrappers(spans: dict[str, Span], above: dict[str, str]) -> list[Span]:
+    """Layers of instrumentation each give the same call a span. Keep the innermost."""
+    inner: dict[str, list[str]] = defaultdict(list)
+    for span in spans.values():
+        outer = spans.get(above[span.id])
+        same = outer and outer.kind == span.kind
+        if outer and same and (span.kind == "model" or _same_tool(outer, span)):
+            inner[outer.id].append(span.id)
+    kept: list[Span] = []
+    replies: dict[str, int] = {}
+    for span in spans.values():
+        if span.kind in ("model", "tool") and span.id not in inner:
+            id = span.id
+            while inner.get(above[id]) == [id]:
+                id = above[id]
+                span = _merged(span, spans[id])
+            twin = replies.get(span.call_id) if span.call_id else None
+            if twin is not None and span.start < kept[twin].end and kept[twin].start < span.end:
+                kept[twin] = _merged(kept[twin], span)
+            else:
+                replies[span.call_id] = len(kept)
+                kept.append(span)
+    return kept
+
+
+def _same_tool(outer: Span, span: Span) -> bool:
+    if outer.call_id and span.call_id:
+        return span.kind == "tool" and outer.call_id == span.call_id
+    return span.kind == "tool" and outer.name == span.name
+
+
+class _Run:
+    """Turns, built from the spans of model and tool calls in the order in which they began."""
+
+    def __init__(self) -> None:
+        self.transcript = messages.Transcript()
+        self._unmatched: list[Call] = []  # asked for by a model, and no span has shown them yet
+        self._last: dict[str, Turn] = {}
+        self._heard: set[tuple[int, str]] = set()
+
+    def model(self, span: Span, agent: str) -> None:
+        request, response = mapping(span.input), mapping(span.output)
+        sent = messages.read(span.input)
+        system = span.system or first(request, "system", "instructions")
+        system = system or first(request.get("config"), "system_instruction")
+        if not self.transcript.system:
+            for said in messages.read(system or response.get("instructions"), "system") or sent:
+                if said.role == "system":
+                    self.transcript.add(said)
+        self._hear(sent)
+        given = messages.read(span.output, "assistant")
+        reply = messages.as_one_reply(given)
+        inner = first(response, "usage", "usage_metadata", "usageMetadata")
+        used = span.used or reply.used or fields.usage(inner)
+        self.transcript.add(reply._replace(used=used, name=span.name or reply.name))
+        turn = self._last[agent] = self.transcript.turns[-1]
+        turn.agent = agent
+        self._unmatched = self._unmatched[-256:] + turn.calls
+        for said in given:
+            if said.role == "tool":
+                self.transcript.answer(said)
+
+    def _hear(self, sent: list[Said]) -> None:
+        """Take in what is new since the model last spoke."""
+        spoke = max((at for at, said in enumerate(sent) if said.role == "assistant"), default=-1)
+        # A later call with no history is a step that code prompts, not the user speaking again.
+        user = spoke >= 0 or not self._last
+        for place, said in enumerate(sent[spoke + 1 :], spoke + 1):
+            if said.role == "tool" and (said.id or said.name):
+                self.transcript.answer(said)
+            elif said.role == "user" and user and (place, said.text) not in self._heard:
+                self._heard.add((place, said.text))
+                self.transcript.add(said)
+
+    def tool(self, span: Span, agent: str, *, inside_agent: bool) -> None:
+        given = fields.arguments(span.input)
+        call = self._match(span, given)
+        if call is None:
+            call = Call(intern(span.name or "(unnamed)"), given, id=span.call_id)
+            turn = self._last.get(agent)
+            if turn and (span.call_id or inside_agent or not (turn.text or turn.calls)):
+                turn.calls.append(call)
+            else:
+                self.transcript.turns.append(Turn("code", calls=[call], agent=agent))
+        output = decoded(span.output) if span.output else span.output
+        if isinstance(output, dict) and "tool_call_id" in (mapping(output.get("kwargs")) or output):
+            said = next(iter(messages.read({"role": "tool"} | output.get("kwargs", output))), None)
+        else:
+            said = None if output is None else Said("tool", messages.result_text(span.output))
+        call.result = said.text if said else span.error or None
+        call.error = bool(span.error or (said and (said.error or fields.looks_failed(said.text))))
+
+    def _match(self, span: Span, given: Any) -> Call | None:
+        def closeness(call: Call) -> int:
+            if span.call_id and call.id == span.call_id:
+                return 4
+            if call.name == span.name:
+                return 3 if call.arguments == given else 2
+            # Some exporters decorate the name, and name a transfer between agents after its target.
+            handoff = span.name.startswith("handoff") and call.name.startswith("transfer_to")
+            return int(handoff or call.name in span.name.replace(".", " ").split())
+
+        ranks = list(map(closeness, self._unmatched))
+        return self._unmatched.pop(ranks.index(max(ranks))) if any(ranks) else None
