@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from turnout.economics.costs import Costs
 from turnout.models.messages import Json, Schema, Usage
 
 Outcome = Literal["correct", "escalated", "wrong", "unscored"]
@@ -22,6 +23,7 @@ class Call:
     error: bool = False
     id: str = ""
     effect: Effect | None = None  # None unless the recording itself says
+    delegates: bool = False  # the tool is an agent or a flow, whose own calls are listed too
 
 
 @dataclass(slots=True)
@@ -55,6 +57,11 @@ class Trace:
     source: str = ""  # the file and the place in it
     task: str = ""  # tells apart cases of different suites that share an id
     group: str = ""  # the file, folder or journal that it was read from, as it was named
+    # Only a study's trials have the rest.
+    approvals: int = 0
+    harmed: bool = False
+    regression: bool = False  # a past failure, and so no fair sample of traffic
+    costs: Costs | None = None
 
     @property
     def input(self) -> str:

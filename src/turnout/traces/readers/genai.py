@@ -123,7 +123,10 @@ def _used(attributes: Json) -> Used | None:
     written = count(counts, "output_tokens", "completion_tokens")
     read = count(counts, "cache_read.input_tokens", "cache_read_input_tokens")
     stored = count(
-        counts, "cache_write.input_tokens", "cache_creation.input_tokens", "cache_creation_input_tokens"
+        counts,
+        "cache_write.input_tokens",
+        "cache_creation.input_tokens",
+        "cache_creation_input_tokens",
     )
     if sent < read + stored:  # against the convention, cached tokens were left out
         sent += read + stored

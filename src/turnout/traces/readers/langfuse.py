@@ -20,7 +20,9 @@ def unwrap(record: Json) -> list[Any] | None:
         return None
     id = {"traceId": trace.get("id") or next((o.get("traceId") for o in observations), None)}
     own = {"id": "trace", "type": "TRACE", "startTime": None, "metadata": trace.get("metadata")}
-    scores = [{"dataType": ""} | score for score in listed(trace.get("scores")) if first(score, "id")]
+    scores = [
+        {"dataType": ""} | score for score in listed(trace.get("scores")) if first(score, "id")
+    ]
     return [id | row for row in (own, *observations, *scores)]
 
 
@@ -63,7 +65,9 @@ def read(record: Json) -> list[Span]:
         format="langfuse",
     )
     if record.get("level") == "ERROR":
-        span = span._replace(error=text(first(record, "statusMessage", "status_message") or "error"))
+        span = span._replace(
+            error=text(first(record, "statusMessage", "status_message") or "error")
+        )
     if span.kind == "tool":
         return [span._replace(input=record.get("input"), output=output)]
     if span.kind != "model":
@@ -87,14 +91,18 @@ def _without_tools(sent: Any) -> tuple[Any, Any]:
 
 
 def _used(record: Json) -> Used | None:
-    details = mapping(first(record, "usageDetails", "usage_details")) or mapping(record.get("usage"))
+    details = mapping(first(record, "usageDetails", "usage_details")) or mapping(
+        record.get("usage")
+    )
     counts = {key: int(number(value) or 0) for key, value in details.items()}
     cached = {key: value for key, value in counts.items() if "cache" in key}
     stored = sum(value for key, value in cached.items() if "creation" in key or "write" in key)
     read = sum(cached.values()) - stored
     sent = fields.count(details | record, "input_tokens", "prompt_tokens", "promptTokens")
     sent = counts.get("input") or sent or fields.count(record, "inputUsage")
-    written = fields.count(details | record, "output_tokens", "completion_tokens", "completionTokens")
+    written = fields.count(
+        details | record, "output_tokens", "completion_tokens", "completionTokens"
+    )
     written = counts.get("output") or written or fields.count(record, "outputUsage")
     # Each kind of token is meant to be counted apart, but some integrations repeat them in the
     # plain counts. The total tells which.

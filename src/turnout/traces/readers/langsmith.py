@@ -41,13 +41,16 @@ def read(run: Json, trace: str = "", parent: str = "") -> list[Span]:
     )
     if kind or "run_type" not in run:  # a patch does not say what kind of run it ends
         inputs, outputs = mapping(run.get("inputs")), mapping(run.get("outputs"))
-        counted = first(outputs, "usage_metadata") or first(outputs.get("llm_output"), "token_usage")
+        counted = first(outputs, "usage_metadata") or first(
+            outputs.get("llm_output"), "token_usage"
+        )
         used = fields.usage(counted, run.get("total_cost"))
         details = {"prompt_tokens_details": run.get("prompt_token_details")}
         span = span._replace(
             input=_bare(inputs, "input") if kind == "tool" else inputs,
             output=_bare(outputs, "output"),
-            tools=first(extra.get("invocation_params"), "tools", "functions") or inputs.get("tools"),
+            tools=first(extra.get("invocation_params"), "tools", "functions")
+            or inputs.get("tools"),
             used=fields.usage(run | details, run.get("total_cost")) or used,
         )
     children = [read(mapping(child), trace, id) for child in listed(run.get("child_runs"))]

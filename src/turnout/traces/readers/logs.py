@@ -151,7 +151,9 @@ class Logs:
         )
         place = self._spool.add((about, list(map(tuple, said))))
         follows = text((response | request).get("previous_response_id"))
-        self._entries[place] = _Entry(_marks(said, start, salt), salt, bool(response), follows, asked)
+        self._entries[place] = _Entry(
+            _marks(said, start, salt), salt, bool(response), follows, asked
+        )
         if id:
             self._responses[id] = place
         if not response:
@@ -203,7 +205,9 @@ def _trace(parts: list[Any], skips: list[int]) -> Trace:
     for (_, said), skip in zip(parts, skips, strict=True):
         for message in said[skip:]:
             transcript.add(Said._make(message))
-    ids, cases, grades, costs, formats, places, tools = zip(*(part[0] for part in parts), strict=True)
+    ids, cases, grades, costs, formats, places, tools = zip(
+        *(part[0] for part in parts), strict=True
+    )
     return Trace(
         ids[0],
         transcript.turns,

@@ -178,7 +178,9 @@ def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
         if not isinstance(part, dict):
             words.append(text(part))
         elif result := _result_part(part):
-            results.append(_result(result, first(result, "content", "response", "result", "output")))
+            results.append(
+                _result(result, first(result, "content", "response", "result", "output"))
+            )
         elif (kind := text(part.get("type"))) in _CALLS:
             calls.append(_asked(part))
         elif call := first(part, "function_call", "functionCall", "toolUse"):

@@ -23,11 +23,15 @@ def read(span: Span, attributes: Json) -> Span:
             output=span.output if result is None else result,
         )
     elif kind == "model":
-        tools = [_flat(tool, "tool").get("json_schema") for tool in numbered(attributes, "llm.tools")]
+        tools = [
+            _flat(tool, "tool").get("json_schema") for tool in numbered(attributes, "llm.tools")
+        ]
         span = span._replace(
             name=text(get("llm.model_name")) or text(get("gen_ai.request.model")),
             input=_messages(attributes, "llm.input_messages") or span.input or get("input.value"),
-            output=_messages(attributes, "llm.output_messages") or span.output or get("output.value"),
+            output=_messages(attributes, "llm.output_messages")
+            or span.output
+            or get("output.value"),
             tools=tools or mapping(get("llm.invocation_parameters")).get("tools") or span.tools,
             used=_used(attributes) or span.used,
         )

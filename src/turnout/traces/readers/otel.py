@@ -27,7 +27,9 @@ def unwrap(record: Json) -> list[Any] | None:
         return None
     resources = listed(first(record, *_RESOURCES))
     scopes = [scope for resource in resources for scope in listed(first(resource, *_SCOPES))]
-    return [s for scope in scopes for s in listed(first(scope, "spans", "logRecords", "log_records"))]
+    return [
+        s for scope in scopes for s in listed(first(scope, "spans", "logRecords", "log_records"))
+    ]
 
 
 def matches(record: Json) -> bool:
@@ -48,7 +50,9 @@ def read(record: Json) -> list[Span]:
         body = attributes | mapping(_value(record.get("body")))
         return [genai.with_events(span, [(name, at, body)])]
     events = list(_events(record))
-    parent = first(record, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID")
+    parent = first(
+        record, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID"
+    )
     parent = parent or first(record.get("parentSpanContext"), "spanId")
     parent = parent or next((first(r, "spanID") for r in listed(record.get("references"))), "")
     start = moment(first(record, *_START))

@@ -18,7 +18,7 @@ def read(record: Json, where: str) -> Trace:
     transcript = messages.Transcript(messages.read(record["traj"]))
     case = text(record["task_id"])
     # Every domain numbers its tasks from zero, and a result does not name its domain.
-    task = text(first(mapping(record.get("info")).get("task"), "instruction"))
+    task = text(first(mapping(record.get("info")).get("task"), "user_id", "instruction"))
     return Trace(
         f"{case}/{text(record.get('trial', 0))}",
         transcript.turns,

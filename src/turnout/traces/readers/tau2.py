@@ -18,7 +18,9 @@ def matches(record: Json) -> bool:
 def simulations(results: Json) -> list[Any]:
     """Each simulation of a results file, with the set-up that they share."""
     info = {"setup": results.get("info")}
-    return [run | info if isinstance(run, dict) else run for run in listed(results.get("simulations"))]
+    return [
+        run | info if isinstance(run, dict) else run for run in listed(results.get("simulations"))
+    ]
 
 
 def read(run: Json, where: str) -> Trace:

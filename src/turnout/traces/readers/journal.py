@@ -1,0 +1,164 @@
+"""Turnout's own journal: real runs, and the trials of studies with their case and grade."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from turnout.economics.costs import Costs
+from turnout.journal.records import Event, RunRecord
+from turnout.journal.store import Journal, Stored, open_journal
+from turnout.models.messages import Json, Reply, Schema
+from turnout.runtime.run import exchange_key
+from turnout.runtime.threads import run_sync
+from turnout.runtime.transcript import is_usable
+from turnout.runtime.values import as_text
+from turnout.traces.readers.fields import arguments
+from turnout.traces.trace import Call, Trace, Turn
+
+_PAGE = 200
+
+
+class _Trial(NamedTuple):
+    record: Json
+    study: str
+    report: Json  # empty until the study has ended
+    regression: bool
+
+
+def read(location: str, leave_out: Callable[[str], None]) -> Iterator[Trace]:
+    """Newest first. `leave_out` is told why each run that is not given was skipped."""
+    journal = open_journal(location, create=False)
+    trials, earlier = run_sync(_trials(journal))
+
+    def wanted(run: RunRecord) -> bool:
+        if run.id in earlier:
+            leave_out("from an earlier run of the same study")
+        elif run.space and run.id not in trials:
+            leave_out("made by a judge, a drill or an unfinished trial")
+        elif run.status == "running":
+            leave_out("still running")
+        else:
+            return True
+        return False
+
+    async def load(runs: list[RunRecord]) -> list[Stored]:
+        return [await journal.load(run.id, run.space) for run in runs if wanted(run)]
+
+    before = None
+    while page := run_sync(journal.runs(trials=True, before=before, limit=_PAGE)):
+        before = page[-1].number
+        for stored in run_sync(load(page)):
+            trace = _trace(stored, f"{journal.location} run {stored.record.id}")
+            if stored.record.space:
+                _grade(trace, trials[trace.id])
+            yield trace
+
+
+async def _trials(journal: Journal) -> tuple[dict[str, _Trial], set[str]]:
+    """Each design's trials from its study's last finished run, and the ids of the others.
+
+    Earlier ones ran other code, or replayed the same recording: neither is a further trial.
+    """
+    studies = [(s, await journal.study(s["id"]) or {}) for s in await journal.studies()]
+    latest: dict[tuple[str, str], str] = {}
+    kept, earlier = {}, set()
+    for study, state in sorted(studies, key=lambda pair: not pair[1].get("finished")):
+        report = state.get("report") or {}
+        failures = {case["id"] for case in report.get("by_case", ()) if case["regression"]}
+        for trial in (await journal.trials(study["id"])).values():
+            if latest.setdefault((study["name"], trial["row"]), study["id"]) == study["id"]:
+                kept[trial["run"]] = _Trial(trial, study["name"], report, trial["case"] in failures)
+            else:
+                earlier.add(trial["run"])
+    return kept, earlier
+
+
+def _grade(trace: Trace, trial: _Trial) -> None:
+    record = trial.record
+    trace.design, trace.case, trace.task = record["row"], record["case"], trial.study
+    trace.outcome = record["outcome"]
+    trace.passed = None if trace.outcome == "unscored" else record["passed"]
+    trace.cost = record["usage"]["cost"]
+    trace.approvals, trace.harmed = record["approvals"], record["harmed"]
+    trace.regression = trial.regression
+    if prices := trial.report.get("costs"):
+        assumed = trial.report.get("assumed", ())
+        trace.costs = Costs(
+            **{name: price for name, price in prices.items() if name not in assumed}
+        )
+
+
+def _trace(stored: Stored, where: str) -> Trace:
+    run, events = stored.record, stored.events
+    sent = [events[0].data["input"], *stored.messages]
+    turns = _Turns({exchange_key(n): message.get("value") for n, message in enumerate(sent)})
+    for event in events:
+        turns.add(event)
+    steering = next((data for data in turns.opened.values() if data.get("tools")), None)
+    first = steering or next((data for data in turns.opened.values() if "system" in data), {})
+    return Trace(
+        run.id,
+        turns.turns or [Turn("user", as_text(sent[0].get("value")))],
+        first.get("system", ""),
+        [Schema(name, "", {}) for name in first.get("tools", ())],
+        handed_off=run.status in ("handed_off", "waiting"),
+        output=turns.output if run.status == "done" else None,
+        cost=run.usage.get("cost"),
+        design=run.name,
+        format="journal",
+        source=where,
+    )
+
+
+class _Turns:
+    def __init__(self, messages: dict[str, Any]) -> None:
+        self.turns: list[Turn] = []
+        self.output: Any = None
+        self.opened: dict[str, Json] = {}
+        self._unheard = messages
+        self._around: dict[str, str] = {}
+        self._asked: dict[str, list[Call]] = {}  # by each agent, in its last reply
+        self._wrote: set[str] = set()
+
+    def add(self, event: Event) -> None:
+        if event.key in self._unheard:
+            self.turns.append(Turn("user", as_text(self._unheard.pop(event.key))))
+        self._around[event.key] = event.scope
+        if event.kind == "open":
+            self.opened[event.key] = event.data
+        elif event.kind == "model":
+            self._model(event)
+        elif event.kind == "tool":
+            self._tool(event)
+        elif event.kind == "close" and not event.scope:
+            self.output = event.data.get("value")
+
+    def _speaker(self, event: Event) -> str:
+        return str(self.opened.get(event.scope, {}).get("name", ""))
+
+    def _model(self, event: Event) -> None:
+        reply = Reply.from_json(event.data)
+        asked = reply.message.calls if is_usable(reply) else ()
+        calls = [Call(call.name, arguments(call.arguments), id=call.id) for call in asked]
+        self._asked[event.scope] = calls
+        self.turns.append(
+            Turn("model", reply.message.text, calls, reply.usage, reply.model, self._speaker(event))
+        )
+
+    def _tool(self, event: Event) -> None:
+        data = event.data
+        if "call" in data:
+            call = self._asked[event.scope][data["call"]]
+        else:
+            call = Call(event.name, data["arguments"] or {})
+            self.turns.append(Turn("code", calls=[call], agent=self._speaker(event)))
+        call.error = "error" in data
+        call.result = as_text(data.get("text", data.get("error", data.get("value"))))
+        call.delegates = self.opened.get(event.key, {}).get("kind") == "delegate"
+        scope = event.key if data.get("writes") else ""
+        while scope:  # a subagent that wrote is no read either
+            self._wrote.add(scope)
+            scope = self._around[scope]
+        if data["arguments"] is not None:  # else it was refused before it ran
+            call.effect = "write" if event.key in self._wrote else "read"
