@@ -38,16 +38,20 @@ def dollars(cost: float | None) -> str:
 
 def usage_text(usage: Json, seconds: float) -> str:
     calls = usage["model_calls"]
-    tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out, cost {dollars(usage['cost'])}, "
-    return (
-        f"{calls} model call{'' if calls == 1 else 's'}, {tokens if calls else ''}{seconds:.1f} s"
-    )
+    spent = spend_text(usage, seconds) if calls else f"{seconds:.1f} s"
+    return f"{calls} model call{'' if calls == 1 else 's'}, {spent}"
+
+
+def spend_text(usage: Json, seconds: float) -> str:
+    tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+    return f"{tokens}, cost {dollars(usage['cost'])}, {seconds:.1f} s"
 
 
 def write_text(write: Write) -> str:
     state = "May have written" if write.state == "unknown" else "Wrote"
     result = "" if write.result is None else f" -> {one_line(text_of(write.result), 200)}"
-    return f"{state} {call_text(write.tool, write.arguments)}{result}{' (late)' if 'late' in write.outcome else ''}"
+    late = " (late)" if "late" in write.outcome else ""
+    return f"{state} {call_text(write.tool, write.arguments)}{result}{late}"
 
 
 def next_command(item: Item) -> str:
@@ -75,11 +79,13 @@ class Follower:
     def _line(self, event: Event) -> str:
         data = event.data
         if event.kind == "open" and (event.scope or data["kind"] == "agent"):
-            return f"[{data['by']}] {data['kind']} {event.name if event.name != data['kind'] else ''}".rstrip()
+            name = "" if event.name == data["kind"] else f" {event.name}"
+            return f"[{data['by']}] {data['kind']}{name}"
         if event.kind == "call" and data["kind"] == "tool":
             return f"[{data['by']}] {one_line(call_text(event.name, data['arguments']), 100)}"
         if event.kind in ("tool", "check") and "error" in data:
-            return f"  {'check ' * (event.kind == 'check')}{event.name} failed: {one_line(data['error'], 100)}"
+            name = f"check {event.name}" if event.kind == "check" else event.name
+            return f"  {name} failed: {one_line(data['error'], 100)}"
         if event.kind == "tool":
             return f"  -> {one_line(text_of(data.get('text', data.get('value'))), 100)}"
         return ""
@@ -91,10 +97,8 @@ def report(result: Result[Any], as_json: bool) -> int:
     if as_json:
         print_json(data)
         return int(result.status == "failed")
-    say(
-        f"Run {result.id}: {result.status.replace('_', ' ')} ({usage_text(data['usage'], result.seconds)})",
-        "bold",
-    )
+    status = result.status.replace("_", " ")
+    say(f"Run {result.id}: {status} ({usage_text(data['usage'], result.seconds)})", "bold")
     for write in result.writes:
         say(write_text(write))
     if result.status == "done":

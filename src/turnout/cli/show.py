@@ -1,4 +1,4 @@
-from turnout.cli.outcome import call_text, dollars, next_command, text_of, usage_text, write_text
+from turnout.cli.outcome import call_text, next_command, spend_text, text_of, usage_text, write_text
 from turnout.cli.output import JsonFlag, one_line, print_json, say, when
 from turnout.journal.steps import Step, ending, steps, total_usage
 from turnout.journal.store import open_journal
@@ -65,15 +65,14 @@ def _lines(step: Step, width: int) -> list[str]:
     if step.kind == "tool":
         head = one_line(call_text(step.name, step.input), width)
     if usage := step.usage:
-        head += f" ({usage['input_tokens']:,} in, {usage['output_tokens']:,} out, cost {dollars(usage['cost'])}, {step.seconds:.1f} s)"
+        head += f" ({spend_text(usage, step.seconds)})"
     lines = [head]
     if gate := step.details.get("gate"):
         lines.append(f"needs a person: {one_line(gate, width)}")
     for decision in step.details.get("decisions", ()):
         edit = f", changed to {text_of(decision['edit'])}" if "edit" in decision else ""
-        lines.append(
-            f"{decision['verdict'].replace('_', ' ')} by {decision['who']}, {when(decision['at'])}{edit}"
-        )
+        verdict = decision["verdict"].replace("_", " ")
+        lines.append(f"{verdict} by {decision['who']}, {when(decision['at'])}{edit}")
     if step.error:
         lines.append(f"failed: {one_line(step.error, width)}")
     elif step.kind in ("tool", "step", "model", "note") and step.output not in (None, ""):

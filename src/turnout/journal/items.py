@@ -21,8 +21,9 @@ def select(
     tx: Transaction, where: str, values: Sequence[Any] = (), limit: int = 2**31 - 1
 ) -> list[Item]:
     rows = tx.rows(
-        "SELECT i.id, r.id, i.kind, i.data, i.created, i.expires, i.expires < {now}, i.decision, r.space "
-        f"FROM items i JOIN runs r ON r.n = i.run WHERE {where} ORDER BY i.created, i.id LIMIT ?",
+        "SELECT i.id, r.id, i.kind, i.data, i.created, i.expires, i.expires < {now}, i.decision, "
+        "r.space FROM items i JOIN runs r ON r.n = i.run "
+        f"WHERE {where} ORDER BY i.created, i.id LIMIT ?",
         (*values, limit),
     )
     items = [

@@ -105,7 +105,8 @@ class Lease:
                 }
                 items.add(tx, self.run, item, self.redact(data), notified)
             tx.run(
-                "UPDATE runs SET status = ?, summary = ?, updated = {now}, owner = NULL, lease = 0 WHERE n = ?",
+                "UPDATE runs SET status = ?, summary = ?, updated = {now}, owner = NULL, lease = 0 "
+                "WHERE n = ?",
                 (status, self.redact(summary), self.run),
             )
 

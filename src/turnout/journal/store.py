@@ -137,7 +137,8 @@ class Journal:
         where = (
             "n IN (SELECT n FROM runs WHERE space = '' AND status = 'running' "
             "UNION SELECT n FROM runs WHERE due = 1 UNION SELECT run FROM items "
-            "WHERE decision IS NULL AND (expires < {now} OR notified = 0)) AND space = '' ORDER BY n"
+            "WHERE decision IS NULL AND (expires < {now} OR notified = 0)) "
+            "AND space = '' ORDER BY n"
         )
         return await self.read(lambda tx: _runs(tx, where))
 
@@ -217,7 +218,10 @@ class Journal:
     async def save_trial(
         self, study: str, key: str, data: Json, redact: Callable[[Json], str] = encode
     ) -> None:
-        sql = "INSERT INTO trials VALUES (?, ?, ?) ON CONFLICT (study, key) DO UPDATE SET data = excluded.data"
+        sql = (
+            "INSERT INTO trials VALUES (?, ?, ?) "
+            "ON CONFLICT (study, key) DO UPDATE SET data = excluded.data"
+        )
         values = (study, key, redact(data))
         await self.db.transact(lambda tx: tx.run(sql, values))
 
@@ -287,7 +291,8 @@ def _create_file(path: Path) -> None:
             (path.parent / ".gitignore").write_text("*\n")
     except OSError as error:
         raise JournalError(
-            f"Cannot create the journal at {path}: {error.strerror}. Set TURNOUT_JOURNAL to another path."
+            f"Cannot create the journal at {path}: {error.strerror}. "
+            "Set TURNOUT_JOURNAL to another path."
         ) from None
 
 

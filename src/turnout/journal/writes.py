@@ -45,8 +45,9 @@ def begin(
     values = (write.id, run, write.run, write.tool, encode(write.arguments), claim)
     return (
         tx.run(
-            "INSERT INTO writes (id, run, run_id, tool, arguments, claim, state, attempt, deadline, "
-            "outcome) VALUES (?, ?, ?, ?, ?, ?, 'unknown', ?, ?, '{{}}') ON CONFLICT (id) DO UPDATE "
+            "INSERT INTO writes (id, run, run_id, tool, arguments, claim, state, attempt, "
+            "deadline, outcome) VALUES (?, ?, ?, ?, ?, ?, 'unknown', ?, ?, '{{}}') "
+            "ON CONFLICT (id) DO UPDATE "
             "SET state = 'unknown', attempt = excluded.attempt, deadline = excluded.deadline, "
             "arguments = excluded.arguments, claim = excluded.claim, outcome = excluded.outcome "
             "WHERE writes.state <> 'done' AND writes.attempt = excluded.attempt - 1",

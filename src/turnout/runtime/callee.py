@@ -33,7 +33,7 @@ class Callee:
 
     @cached_property
     def hints(self) -> dict[str, Any]:
-        """Annotations are read on first use, when later names exist. One that names nothing stays a string."""
+        """Read on first use, when later names exist. A hint that names nothing stays a string."""
         written = {name: p.annotation for name, p in self.whole.parameters.items()}
         written["return"] = self.whole.return_annotation
         return {name: self._resolve(hint) for name, hint in written.items()}
@@ -96,7 +96,7 @@ class Callee:
             }
         if self._by_name:
             return partial(self.fn, **arguments)
-        bound = inspect.BoundArguments(self.whole, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.whole, arguments)
         return partial(self.fn, *bound.args, **bound.kwargs)
 
     @cached_property
@@ -125,7 +125,7 @@ class Callee:
         return await value if inspect.isawaitable(value) else value
 
     async def objection(self, arguments: dict[str, Any], scope: Scope) -> str | None:
-        """Call this as a check. It passes with None or True, and fails with False or what to fix."""
+        """Call this as a check: None or True passes, and False or a sentence fails."""
         try:
             verdict = await self.call(arguments, scope)
         except ToolError as error:

@@ -6,6 +6,7 @@ import asyncio
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import replace
 from types import FrameType
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
@@ -92,12 +93,13 @@ class Design(ABC, Generic[T]):
         self, input: Any, *, id: str | None = None, **options: Unpack[RunOptions]
     ) -> Stream[T]:
         """Run one request, and follow its events with `async for`."""
-        return Stream(lambda listen: self.run(input, id=id, **{**options, "listen": listen}))
+        given = Options(id, **options)
+        return Stream(lambda listen: runs.start(self, input, replace(given, listen=listen)))
 
     async def send(
         self, run: str, message: Any, *, id: str | None = None, **options: Unpack[RunOptions]
     ) -> Result[T]:
-        """Give a run the next message of its conversation. With an `id`, a second delivery is ignored."""
+        """Give a run its next message. With an `id`, a second delivery is ignored."""
         return await runs.send(run, message, Options(id, **options), self)
 
     async def resume(self, run: str, **options: Unpack[RunOptions]) -> Result[T]:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def ended_before(stored: Stored) -> Halt | None:
-    """A hand-off is final, and an approval that has expired is one. Neither needs the design's code."""
+    """A hand-off is final, and an expired approval is one. Neither needs the design's code."""
     stop = ending(stored.events)
     if stop.get("status") == "handed_off":
         return Halt(
@@ -64,7 +64,7 @@ async def _release(
         halt.reason = " ".join(map(_describe, waiting))
     elif halt and status == "handed_off":
         waiting = _hand_offs(run, stored, halt, writes)
-    stop = {
+    stop: Json = {
         "status": status,
         "reason": halt and run.lease.redact.text(halt.reason),
         "cause": halt.cause if halt else "",
@@ -80,7 +80,7 @@ async def _release(
         {"reason": bounded(stop["reason"], 500)}
         if halt
         else {"output": bounded(as_text(output), 300)}
-    )  # type: ignore[arg-type]
+    )
     await run.lease.release(status, summary, waiting, notified)
     result = _result(run.record.id, stop, usage, run.events, writes, run.root.deps)
     result.output = None if halt else output
@@ -153,7 +153,7 @@ def stored_result(
 async def notify(
     journal: Journal, record: RunRecord, on_person: Callable[[Item], object] | None
 ) -> None:
-    """Tell the team's own code, at least once: `resume --all` makes up for a call that was missed."""
+    """Tell the team's own code, at least once: `resume --all` makes up for a missed call."""
     for item in await journal.unnotified(record):
         try:
             if on_person and inspect.isawaitable(told := on_person(item)):

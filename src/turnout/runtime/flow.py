@@ -69,15 +69,16 @@ class Flow(Design[T_co]):
 
     @cached_property
     def _parameter(self) -> str | None:
-        first, *rest = [*self.callee.signature.parameters.values()] or [None]
+        parameters = self.callee.signature.parameters
         if any(
-            p and p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-            for p in rest
+            p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+            for p in list(parameters.values())[1:]
         ):
             raise SetupError(
-                f"A run takes one input, and {self.name} needs more. Gather them in one model or dataclass."
+                f"A run takes one input, and {self.name} needs more. "
+                "Gather them in one model or dataclass."
             )
-        return first.name if first else None
+        return next(iter(parameters), None)
 
     @cached_property
     def input_codec(self) -> Codec:

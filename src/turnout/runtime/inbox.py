@@ -25,7 +25,7 @@ from turnout.runtime.values import as_text, jsonable
 
 _HOW = {
     "approval": "an approval: use `approve` or `reject`",
-    "unknown": "a write that may have happened already: use `settle --happened` or `settle --not-happened`",
+    "unknown": "a write that may have happened: use `settle --happened` or `--not-happened`",
     "hand_off": "a hand-off: use `close` once it is dealt with",
 }
 
@@ -71,7 +71,7 @@ async def reject(
     proceed: bool = True,
     **options: Unpack[RunOptions],
 ) -> Result[Any]:
-    """Refuse one write, and continue its run. An agent is told the reason; a flow gets `Rejected`."""
+    """Refuse one write, and continue. An agent is told the reason; a flow gets `Rejected`."""
     journal, item = await _open(id, "approval", options.get("journal"))
     return await _decide(
         journal, item, {"verdict": "rejected", "reason": str(reason)}, by, proceed, options
@@ -122,7 +122,7 @@ async def resume(run: str, **options: Unpack[RunOptions]) -> Result[Any]:
 async def send(
     run: str, message: Any, *, id: str | None = None, **options: Unpack[RunOptions]
 ) -> Result[Any]:
-    """Give a run the next message of its conversation. With an `id`, a second delivery is ignored."""
+    """Give a run its next message. With an `id`, a second delivery is ignored."""
     return await runs.send(run, message, Options(id, **options))
 
 
@@ -197,7 +197,8 @@ async def _decide(
     await journal.db.transact(lambda tx: items.decide(tx, item.id, decision, outcome or {}), "sync")
     if not proceed:
         return stored_result(await journal.load(item.run, item.space))
-    return await runs.resume(item.run, Options(**{**options, "journal": journal}, space=item.space))
+    options["journal"] = journal
+    return await runs.resume(item.run, Options(**options, space=item.space))
 
 
 def _user() -> str:

@@ -81,7 +81,7 @@ class Budget:
 
 
 class LoopGuard:
-    """Watches one agent's tool calls. A call is anything hashable that stands for name and arguments."""
+    """Watches one agent's tool calls. A call is any hashable stand-in for name and arguments."""
 
     def __init__(self, limits: Limits = UNSET) -> None:
         self._repeats = limits.repeats or REPEATS

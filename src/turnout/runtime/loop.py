@@ -23,7 +23,10 @@ from turnout.runtime.transcript import flatten, is_usable
 from turnout.runtime.values import as_text, bounded, digest
 
 # Recordings hash what a model is sent, so a change to any of these words makes them stale.
-CUT = "Your last reply was cut off at its length limit, so none of it was used. Reply again, more briefly."
+CUT = (
+    "Your last reply was cut off at its length limit, so none of it was used. "
+    "Reply again, more briefly."
+)
 EMPTY = "Your last reply was empty or unfinished. Reply again."
 MISSHAPEN = (
     "That answer cannot be used: {problem}. Answer again, with only JSON of this shape: {schema}"
@@ -31,9 +34,9 @@ MISSHAPEN = (
 FAILED_CHECK = "That answer did not pass a check: {problem}\nFix it and answer again."
 REMINDER = "A reminder of your instructions, which still hold:\n{instructions}"
 SUMMARIZE = (
-    "An assistant is running out of room. Summarize its work so that it can go on from your summary "
-    "alone: what was asked, the facts and ids found, what has been done and must not be done again, "
-    "what failed, and what is left."
+    "An assistant is running out of room. Summarize its work so that it can go on from your "
+    "summary alone: what was asked, the facts and ids found, what has been done and must not be "
+    "done again, what failed, and what is left."
 )
 FRESH = "{input}\n\nYou have already worked on this. A summary of your work so far:\n{summary}"
 

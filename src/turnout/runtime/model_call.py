@@ -126,7 +126,7 @@ async def _reserve(caller: Scope, model: Model, request: Request) -> float:
 def _most_tokens(request: Request) -> int:
     """A high estimate: two bytes to a token, where English takes about four."""
     schemas = [*request.tools, *filter(None, [request.output])]
-    parts = [request.system, *([s.description, s.schema] for s in schemas)]
+    parts: list[object] = [request.system, *([s.description, s.schema] for s in schemas)]
     parts += [message.to_json() for message in request.messages]
     return sum(len(as_text(part).encode()) for part in parts) // 2
 

@@ -7,13 +7,14 @@ import inspect
 import os
 import traceback
 from collections import OrderedDict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.lease import LeaseLost, Redactor
-from turnout.journal.records import RunRecord
+from turnout.journal.records import Item, RunRecord
 from turnout.journal.store import Journal, NewRun, Stored, open_journal
 from turnout.models.model import resolve
 from turnout.runtime import targets
@@ -115,7 +116,8 @@ async def recall(
         kept = {n: getattr(recent[1], n) for n in names if getattr(options, n) is None}
         options = replace(options, **kept)
     facts = (await journal.events(record, limit=1))[0].data
-    advice = f'From Python, run `await {record.name}.resume("{record.id}"{", deps=..." if facts["given_deps"] else ""})`.'
+    deps = ", deps=..." if facts["given_deps"] else ""
+    advice = f'From Python, run `await {record.name}.resume("{record.id}"{deps})`.'
     if design is None:
         if not record.target:
             raise CannotContinue(
@@ -155,7 +157,7 @@ async def _advance(
             stored = await journal.load(record.id, record.space)
             if stored.record.updated != record.updated or stored.record.owned:
                 continue
-            await notify(journal, record, options.on_person or (design and design.on_person))
+            await notify(journal, record, _on_person(options, design))
             return stored_result(stored, design, options.deps)
         if taken := await journal.acquire(record, Redactor()):
             with suppress(LeaseLost):
@@ -182,30 +184,28 @@ async def _drive(
         if not main.done() and root.halt is None:
             root.halt = Halt("It waits for a person.", "waiting", "waiting")
         await run.end(main)
-        on_person = (
-            None if run.record.space else run.options.on_person or (design and design.on_person)
-        )
+        on_person = _on_person(run.options, design)
+        if design:
+            _remember(run, design)
         result = await put_away(run, stored, output, notified=on_person is None)
     finally:
         run.closed = True
         run.lease.drop()
-    if (
-        design
-        and not run.record.space
-        and (
-            result.status != "done"
-            or not design.target
-            or run.options.deps is not None
-            or run.options.model
-        )
-    ):
-        _remember(run, design)
     if on_person:
         await notify(run.journal, run.record, on_person)
     return result
 
 
+def _on_person(options: Options, design: Design[Any] | None) -> Callable[[Item], object] | None:
+    if options.space:  # a trial or a drill calls nobody
+        return None
+    return options.on_person or (design.on_person if design else None)
+
+
 def _remember(run: Run, design: Design[Any]) -> None:
+    findable = design.target and run.options.deps is None and not run.options.model
+    if run.record.space or (findable and not run.root.halt):
+        return
     key = (run.journal.location, run.record.space, run.record.id)
     _recent[key] = (design, replace(run.options, listen=None))
     _recent.move_to_end(key)

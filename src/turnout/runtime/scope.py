@@ -153,7 +153,7 @@ class Scope:
         self.stop(Halt(f"{self.name} reached its limit of {seconds:g} seconds.", "limit"))
 
     def stop(self, halt: Halt) -> NoReturn:
-        """End the nearest scope that catches hand-offs, which is usually the run. The first stop stands."""
+        """End the nearest scope that catches hand-offs, usually the run. The first stop stands."""
         catcher = self.catcher
         catcher.halt = catcher.halt or halt
         if catcher.parent is None:

@@ -28,7 +28,7 @@ Listener = Callable[[Event], object]
 log = logging.getLogger("turnout")
 
 observers: list[Callable[[Run, Event], object]] = []
-"""Called with each new event of every run in the process. Unlike listeners, they get no text deltas."""
+"""Called with each new event of every run in the process, but for text deltas."""
 
 _QUIET = 0.02  # a run parks once nothing has begun for this long
 _STEP_PATIENCE = 2.0  # a step that is still going may itself be stuck behind the waiting write
@@ -156,14 +156,18 @@ class Run:
             )
 
     def abort(self, error: BaseException) -> NoReturn:
-        """Stop for a fault that is not the design's. No code can catch it, and the run can resume."""
+        """Stop for a fault that is not the design's. No code can catch it; the run can resume."""
         if self.root.halt and self.root.halt.status == "waiting":
             self.root.halt = None
         self.root.stop(Halt(str(error), "setup", "failed", error=error))
 
     def ring(self) -> None:
         """Wake the driver. A sync tool may call this from its thread."""
-        self._loop.call_soon_threadsafe(lambda: self.alarm.done() or self.alarm.set_result(None))
+        self._loop.call_soon_threadsafe(self._sound)
+
+    def _sound(self) -> None:
+        if not self.alarm.done():
+            self.alarm.set_result(None)
 
     async def pause(self, seconds: float | None) -> None:
         """Sleep, unless the run ends first."""

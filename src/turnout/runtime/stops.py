@@ -30,7 +30,7 @@ class Rejected(ToolError):
 
 @dataclass(eq=False)
 class Halt(BaseException):
-    """Unwinds a run that has stopped. The stop is also state on the run: catching this undoes nothing."""
+    """Unwinds a stopped run. The stop is also state on the run: catching this undoes nothing."""
 
     reason: str
     cause: str

@@ -54,7 +54,7 @@ def load_design(target: str, folder: str = "") -> Design[Any]:
     from turnout.runtime.design import Design
     from turnout.runtime.flow import as_design
 
-    design = as_design(load(target, Design, folder=folder, functions=True))  # type: ignore[type-abstract]
+    design = as_design(load(target, Design, folder=folder, functions=True))
     locate(design)
     return design
 
@@ -96,7 +96,8 @@ def load(
     )
     if found:
         raise TurnoutError(
-            f"{where} holds more than one {what}: {', '.join(choices)}. Name one, as in {where}:{choices[0] if choices else name}."
+            f"{where} holds more than one {what}: {', '.join(choices)}. "
+            f"Name one, as in {where}:{choices[0] if choices else name}."
         )
     missing = f'nothing called "{name}"' if name else f"no {what}"
     raise TurnoutError(
@@ -146,7 +147,7 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def _enter(folder: Path) -> None:
-    """Put a folder first on the path, as `python file.py` does, in place of other targets' namesakes."""
+    """Put a folder first on the path, as Python does, in place of other targets' namesakes."""
     folder = folder.resolve()
     if sys.path[:1] != [str(folder)]:
         sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]

@@ -94,6 +94,8 @@ class _KeptLoop:
 def _close(loop: asyncio.AbstractEventLoop, process: int) -> None:
     if process != os.getpid():
         return
+    if asyncio._get_running_loop():  # collected on a thread that is busy with another loop
+        return threading.Thread(target=_close, args=(loop, process)).start()
     for task in (tasks := asyncio.all_tasks(loop)):
         task.cancel()
     if tasks:
@@ -106,7 +108,7 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
     """Finish a coroutine from sync code, even where a loop is running, as in a notebook."""
     if asyncio._get_running_loop() is not None:
         with ThreadPoolExecutor(1) as helper:
-            return helper.submit(copy_context().run, run_sync, work).result()
+            return helper.submit(copy_context().run, _run_once, work).result()
     kept: _KeptLoop | None = getattr(_local, "kept", None)
     if kept is None or kept.process != os.getpid():
         kept = _local.kept = _KeptLoop()
@@ -122,6 +124,15 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
             # A late write must still get to record its result.
             _local.kept = None
             threading.Thread(target=_see_out, args=(kept, late), daemon=True).start()
+
+
+def _run_once(work: Coroutine[Any, Any, T]) -> T:
+    """On a thread that is about to end, and can no longer run its loop once it has."""
+    try:
+        return run_sync(work)
+    finally:
+        if kept := _local.kept:
+            kept.close()
 
 
 def _see_out(kept: _KeptLoop, late: list[asyncio.Future[Any]]) -> None:

@@ -1,4 +1,4 @@
-"""Tools: typed functions that code and models call through the same validation, gate and journal."""
+"""Tools: typed functions that code and models call through one validation, gate and journal."""
 
 from __future__ import annotations
 
@@ -73,7 +73,8 @@ class Tool(Generic[T_co]):
         self._seconds = Limits(tool_seconds=seconds).tool_seconds
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise SetupError(
-                f'"{self.name}" cannot name a tool. Pass name= with up to 64 letters, digits, "_" or "-".'
+                f'"{self.name}" cannot name a tool. '
+                'Pass name= with up to 64 letters, digits, "_" or "-".'
             )
         if policy:
             self._check_names(policy)
@@ -97,7 +98,8 @@ class Tool(Generic[T_co]):
             return tool_call.from_code(self, scope, arguments)
         if self.writes:
             raise SetupError(
-                f"{self.name} writes, so it needs a run and its gate. Call it in a flow, or test `{self.name}.fn`."
+                f"{self.name} writes, so it needs a run and its gate. "
+                f"Call it in a flow, or test `{self.name}.fn`."
             )
         if isinstance(arguments, ToolError):
             raise arguments
@@ -208,7 +210,7 @@ class _Tools:
     def read(
         self, *, name: str | None = ..., description: str | None = ..., seconds: float | None = ...
     ) -> _Decorator: ...
-    def read(self, fn: Any = None, /, **options: Any) -> Any:
+    def read(self, fn: Any = None, /, **options: Any) -> Any:  # type: ignore[misc]
         """A tool that changes nothing, and so can be called early, twice or at the same time.
 
         Args:
@@ -236,7 +238,7 @@ class _Tools:
         description: str | None = ...,
         seconds: float | None = ...,
     ) -> _Decorator: ...
-    def write(self, fn: Any = None, /, **options: Any) -> Any:
+    def write(self, fn: Any = None, /, **options: Any) -> Any:  # type: ignore[misc]
         """A tool that changes the world. The functions below take its arguments by name.
 
         Args:

@@ -34,8 +34,9 @@ async def require_recorded_writes(run: Run, patience: float) -> None:
     while run.replay.unmatched and time.monotonic() < give_up:
         await run.pause(0.01)
     for event in run.replay.unmatched.values():
+        call = f"{event.name}({as_text(event.data['arguments'])})"
         reason = (
-            f"The resumed run did not come back to {event.name}({as_text(event.data['arguments'])}). "
+            f"The resumed run did not come back to {call}. "
             "Its code has changed, or uses the clock, randomness or I/O outside a step."
         )
         run.root.stop(Halt(reason, "departed"))
@@ -338,7 +339,7 @@ class WriteCall:
         return work
 
     async def _find_out(self, own: Write) -> Write:
-        """Our own attempt has no result. Repeat it if that is harmless, else learn what happened."""
+        """Our own attempt has no result. Repeat it if that is harmless, or else find out."""
         if self.policy.idempotent and own.attempt < (
             self.scope.limits.tool_failures or TOOL_FAILURES
         ):
