@@ -19,7 +19,7 @@ from turnout.study.survey import survey_sync
 
 MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 RECORDING = Path(__file__).with_suffix(".jsonl")
-REQUESTS, LABELLED = 400, 100
+REQUESTS, LABELLED = 300, 100
 PATHS = {
     "banking": "bank accounts, balances, transfers, bills and fraud",
     "cards": "credit cards, their limits, rates and rewards, and credit scores",
@@ -30,7 +30,7 @@ PATHS = {
 DOMAINS = {"cards": "credit_cards", "food": "kitchen_and_dining"}
 
 
-def run(folder, **options):
+def run(folder, requests=REQUESTS, **options):
     """The survey, and the true path of each request in it."""
     data = json.loads((folder / "data_full.json").read_text())
     domains = json.loads((folder / "domains.json").read_text())
@@ -45,10 +45,14 @@ def run(folder, **options):
     examples = [
         Example(*row)
         for path in [*PATHS, "none"]
-        for row in draw.sample([r for r in part("train") if r[1] == path], 8 if path == "none" else 3)
+        for row in draw.sample(
+            [r for r in part("train") if r[1] == path], 8 if path == "none" else 3
+        )
     ]
     draw.shuffle(examples)
-    traffic = draw.sample(part("test"), REQUESTS)
+    traffic = part("test")
+    draw.shuffle(traffic)
+    del traffic[requests:]
     rows = [
         {"input": text, "path": path if place < LABELLED else None}
         for place, (text, path) in enumerate(traffic)
@@ -61,11 +65,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--record", type=Path)
+    parser.add_argument("--replay", type=Path, default=RECORDING)
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--requests", type=int, default=REQUESTS)
     given = parser.parse_args()
-    model = Model(MODEL, max_tokens=20, settings={"temperature": 0})
+    model = Model(given.model, max_tokens=20, settings={"temperature": 0})
     live = {"model": model, "record": given.record, "concurrency": 1}
-    found, truth = run(given.folder, **(live if given.record else {"replay": RECORDING}))
-    print(found.headline)
+    options = live if given.record else {"replay": given.replay}
+    found, truth = run(given.folder, given.requests, **options)
+    print(found.headline, *found.notes, sep="\n")
     print(f"true share            {truth.count('none') / len(truth):.1%}")
     print(f"raw                   {found.raw.percent}")
     print(f"corrected             {found.corrected.percent}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
@@ -24,6 +25,7 @@ def command(
     route: tuple[str, ...] = (),
     volume: str | None = None,
     full: bool = False,
+    html: Path | None = None,
     json: JsonFlag = False,
 ) -> None:
     """Price a workflow against an agent before building either.
@@ -34,11 +36,16 @@ def command(
             It may set any input for itself.
         volume: Requests a month.
         full: Show every input, with its meaning and its effect.
+        html: Also write the estimate as a page, with charts.
     """
     inputs = _pairs([*settings, *([f"volume={volume}"] if volume else [])])
     if "routes" in inputs:
         raise TurnoutError('The cost model has no input "routes". Pass --route for each.')
     found = estimate(routes=[_route(text) for text in route], **inputs)
+    if html:
+        from turnout.web.estimate import write_html
+
+        write_html(found, html)
     if json:
         print_json(found.to_json())
         return

@@ -112,7 +112,7 @@ def verdict(
     if len(contenders) == 2:
         facts += _differences({name: designs[name] for name in contenders}, strict, traffic)
     details.append(f"Settled: {'; '.join(facts)}." if facts else "Nothing is settled yet.")
-    more = _more_cases([gaps[rival] for rival in unbeaten], cases, alpha, traffic)
+    more = more_cases([gaps[rival] for rival in unbeaten], cases, alpha, traffic)
     if more is None:
         details.append("The gap is too small for more cases to be likely to settle it.")
     else:
@@ -201,7 +201,7 @@ def _differences(pair: Designs, alpha: float, traffic: Traffic | None) -> list[s
     return facts
 
 
-def _more_cases(
+def more_cases(
     gaps: Sequence[Sample], cases: int, alpha: float, traffic: Traffic | None
 ) -> int | None:
     """How many more cases like these would put every open interval above zero."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from itertools import chain, islice
+from typing import Any, TypedDict, TypeVar
 
-from turnout.errors import SetupError
+from turnout.economics.costs import counted, dollars
+from turnout.errors import SetupError, TurnoutError
 from turnout.journal.store import JournalLike
 from turnout.models.messages import Usage
 from turnout.models.model import Model, ModelLike, resolve
@@ -18,23 +20,24 @@ from turnout.runtime.run import start
 from turnout.runtime.state import Options
 from turnout.study.tables import PathLike
 
+T = TypeVar("T")
+HOPELESS = 20  # failures before any success: the provider is down, or the model cannot do it
+
 
 class BatchOptions(TypedDict, total=False):
     """
     Attributes:
-        model: By default TURNOUT_MODEL.
-        concurrency: How many requests are in flight. By default 8.
+        concurrency: How many requests are in flight.
         record: Keep each reply in this file. Run again, it pays only for what the file lacks.
         replay: Take each reply from this file.
-        progress: Called with how many are done, and of how many.
+        progress: Called with how many are done, of how many, and the dollars spent.
     """
 
-    model: ModelLike | None
     concurrency: int
     record: PathLike | None
     replay: PathLike | None
     journal: JournalLike
-    progress: Callable[[int, int], object] | None
+    progress: Callable[[int, int, float], object] | None
 
 
 @dataclass(frozen=True)
@@ -47,40 +50,63 @@ class Batch:
     spoke: str  # which model, and whether live or recorded
 
 
-async def run_batch(design: Design[Any], inputs: Mapping[str, Any], options: BatchOptions) -> Batch:
+async def run_batch(
+    design: Design[Any], inputs: Mapping[str, Any], named: ModelLike | None, options: BatchOptions
+) -> Batch:
     concurrency, progress = options.get("concurrency", 8), options.get("progress")
     if type(concurrency) is not int or concurrency < 1:
         raise SetupError(f"concurrency must be a whole number from 1, not {concurrency!r}.")
     recording = _recording(options.get("record"), options.get("replay"))
-    model = _model(options.get("model"), recording)
-    owed, space = iter(enumerate(inputs.items())), f"{design.name}-{os.urandom(6).hex()}"
+    model, journal = _model(named, recording), options.get("journal")
+    space = f"{design.name}-{os.urandom(6).hex()}"
     outputs: dict[str, Any] = {}
     failures: dict[str, str] = {}
-    used: list[Usage] = []
+    used = Usage()
 
-    async def work() -> None:
-        for number, (key, input) in owed:
-            tape = recording and recording.tape(design.name, model.name, key, 0)
-            run = Options(
-                f"{space}-{number}", model, journal=options.get("journal"), space=space, tape=tape
+    async def work(key: str) -> None:
+        nonlocal used
+        tape = recording and recording.tape(design.name, model.name, key, 0)
+        run = Options(f"{space}-{key}", model, journal=journal, space=space, tape=tape)
+        result = await start(design, inputs[key], run)
+        if result.status == "done":
+            outputs[key] = result.output
+        else:
+            failures[key] = result.reason or result.status
+        used += result.usage
+        if not outputs and len(failures) >= min(HOPELESS, len(inputs)):
+            raise TurnoutError(
+                f"{model.name} gave no usable answer to the first {len(failures)} requests. "
+                f"The last: {failures[key]}"
             )
-            result = await start(design, input, run)
-            if result.status == "done":
-                outputs[key] = result.output
-            else:
-                failures[key] = result.reason or result.status
-            used.append(result.usage)
-            if progress:
-                progress(len(used), len(inputs))
+        if progress:
+            progress(len(outputs) + len(failures), len(inputs), used.cost or 0.0)
 
-    workers = [asyncio.create_task(work()) for _ in range(min(concurrency, len(inputs)))]
+    await in_parallel(work, inputs, concurrency)
+    return Batch(outputs, failures, used, f"{model.name}, {_how(model, recording)}")
+
+
+async def in_parallel(
+    work: Callable[[T], Awaitable[None]], items: Iterable[T], concurrency: int
+) -> None:
+    """Work through items in order, several at a time. The first error stops the rest."""
+    owed = iter(items)
+
+    async def worker(first: T) -> None:
+        for item in chain([first], owed):
+            await work(item)
+
+    workers = [asyncio.create_task(worker(first)) for first in islice(owed, concurrency)]
     try:
         await asyncio.gather(*workers)
     finally:
-        for worker in workers:
-            worker.cancel()
+        for task in workers:
+            task.cancel()
         await asyncio.gather(*workers, return_exceptions=True)
-    return Batch(outputs, failures, sum(used, Usage()), f"{model.name}, {_how(model, recording)}")
+
+
+def spending(usage: Usage) -> str:
+    fees = "unknown" if usage.cost is None else dollars(usage.cost)
+    return f"{counted(usage.model_calls, 'model call')}, fees {fees}."
 
 
 def _recording(record: PathLike | None, replay: PathLike | None) -> Recording | None:
@@ -102,4 +128,6 @@ def _how(model: Model, recording: Recording | None) -> str:
         return "a script and not a real model"
     if recording and recording.replaying:
         return "from a recording"
-    return f"with {recording.reused:,} recorded replies" if recording and recording.reused else "live"
+    return (
+        f"with {recording.reused:,} recorded replies" if recording and recording.reused else "live"
+    )

@@ -15,6 +15,7 @@ from turnout.economics.costs import counted
 from turnout.economics.intervals import Interval, corrected_share, share
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json, Usage
+from turnout.models.model import ModelLike
 from turnout.runtime.agent import Agent
 from turnout.runtime.answer import Example
 from turnout.runtime.threads import run_sync
@@ -25,6 +26,7 @@ from turnout.study.tables import PathLike, Row, Table, column_key, read_table, w
 NONE = "none"
 MOST_PATHS = 200
 SHOWN = 5
+SAMPLE = 1000  # gives the share to three points; a model's fees for more must be asked for
 # What people call a request that fits no path, where no list of paths says otherwise.
 _NO_PATH = ("none", "other", "offpath", "oos", "outofscope", "unknown")
 
@@ -95,7 +97,11 @@ class Survey:
             rows = ([None if c is None else as_text(c) for c in r.values()] for r in records)
             write_csv(path, [*columns.values()], ([*row] for row in rows))
             return
-        text = json.dumps(records, indent=1) if kind == ".json" else "\n".join(map(json.dumps, records))
+        text = (
+            json.dumps(records, indent=1)
+            if kind == ".json"
+            else "\n".join(map(json.dumps, records))
+        )
         try:
             Path(path).write_text(text + "\n", encoding="utf-8")
         except OSError as error:
@@ -104,7 +110,9 @@ class Survey:
 
 def case_file_kind(path: PathLike) -> str:
     if (kind := Path(path).suffix.lower()) not in (".csv", ".json", ".jsonl"):
-        raise TurnoutError(f"Cannot write {path}: give it a name that ends in .csv, .json or .jsonl.")
+        raise TurnoutError(
+            f"Cannot write {path}: give it a name that ends in .csv, .json or .jsonl."
+        )
     return kind
 
 
@@ -112,6 +120,7 @@ async def survey(
     requests: PathLike | Iterable[str | Mapping[str, Any]],
     paths: Mapping[str, str] | Sequence[str] = (),
     *,
+    model: ModelLike | None = None,
     input_column: str = "input",
     label_column: str | None = None,
     examples: Sequence[Example] = (),
@@ -122,10 +131,11 @@ async def survey(
 
     Args:
         paths: The designed paths: their names, or each name with what belongs on it.
+        model: Sorts the requests. By default TURNOUT_MODEL, unless all of them are labelled.
         label_column: Each request's known path; any other label is off-path. With no model, the
             labels are the sorting. With one, label a random sample and leave the rest blank.
         examples: For the model: `Example(request, path)`, where the path may be "none".
-        sample: Take this many at random, after all that are labelled.
+        sample: Take this many at random, labelled ones first. For a model, by default 1,000.
     """
     table = _table(requests, input_column)
     text_key = table.require(input_column, "--input-column")
@@ -134,25 +144,27 @@ async def survey(
     described = _described(paths, labels)
     names = {column_key(name): name for name in described}
     known = [label and names.get(column_key(label), NONE) for label in labels]
-    chosen = _sample(known, sample)
+    if label_column and not any(known):
+        raise TurnoutError(f'"{label_column}" is blank in every row. Label some, or leave it out.')
+    named = model or options.get("replay") or options.get("record")
+    by_model = named or not any(known) or (not all(known) and os.environ.get("TURNOUT_MODEL"))
+    chosen = _sample(known, SAMPLE if by_model and sample is None else sample)
     texts = {place: _text(table.rows[place], text_key) for place in chosen}
 
-    named = options.get("model") or options.get("replay")
-    by_model = named or not any(known) or (not all(known) and os.environ.get("TURNOUT_MODEL"))
     guesses: dict[str, str] = {}
     notes, usage, source = [], Usage(), f'by the column "{label_column}"'
     if by_model:
         inputs = {str(place + 1): text for place, text in texts.items()}
-        batch = await run_batch(_sorter(described, names, examples), inputs, options)
+        batch = await run_batch(_sorter(described, names, examples), inputs, model, options)
         guesses, usage, source = batch.outputs, batch.usage, f"by {batch.spoke}"
-        if not guesses:
-            raise TurnoutError(f"No request was sorted. {next(iter(batch.failures.values()))}")
         notes += [f"One failure: {reason}" for reason in [*batch.failures.values()][:1]]
     found = [Sorted(texts[p], known[p], guesses.get(str(p + 1)), table.rows[p]) for p in chosen]
     counts = Counter(request.guess if by_model else request.label for request in found)
     unsorted = counts.pop(None, 0)
     if unsorted:
         notes.insert(0, f"Left out, with no path either way: {unsorted:,} of {len(found):,}.")
+    if len(chosen) < len(known):
+        notes.append(f"This is a random {len(chosen):,} of {len(known):,}; --sample sets how many.")
     if strays := Counter(a for a, b in zip(labels, known, strict=True) if a and b == NONE):
         listed = ", ".join(f'"{label:.40}" ({n:,})' for label, n in strays.most_common(8))
         notes.append(f"Labels counted as off-path: {listed}{', and more' * (len(strays) > 8)}.")
@@ -186,10 +198,10 @@ def survey_sync(*arguments: Any, **options: Any) -> Survey:
     return run_sync(survey(*arguments, **options))
 
 
-def read_examples(path: PathLike, input_column: str, label_column: str) -> list[Example]:
+def read_examples(path: PathLike, input_column: str, label_column: str | None) -> list[Example]:
     table = read_table(path, [input_column])
     text = table.require(input_column, "--input-column")
-    label = table.require(label_column, "--label-column")
+    label = table.require(label_column or "path")
     return [Example(_text(row, text), _text(row, label)) for row in table.rows]
 
 
@@ -218,12 +230,18 @@ def _label(row: Row, key: str | None) -> str | None:
     return None if cell is None else as_text(cell).strip()
 
 
-def _described(paths: Mapping[str, str] | Sequence[str], labels: list[str | None]) -> dict[str, str]:
+def _described(
+    paths: Mapping[str, str] | Sequence[str], labels: list[str | None]
+) -> dict[str, str]:
     if isinstance(paths, str):
         raise TurnoutError(f"Give the paths as a list, such as [{paths!r}].")
-    if not paths:
-        spelled = {column_key(label): label for label in reversed(labels) if label}
+    if not paths and (spelled := {column_key(x): x for x in reversed(labels) if x}):
         paths = [label for key, label in sorted(spelled.items()) if key not in _NO_PATH]
+        if len(paths) == len(spelled):
+            raise TurnoutError(
+                f"Which of the labels are designed paths? Found: {', '.join(paths):.200}. Name "
+                f'each with --path, or label the requests that fit no path "{NONE}".'
+            )
     described = dict(paths) if isinstance(paths, Mapping) else dict.fromkeys(paths, "")
     keys = {column_key(name) for name in described}
     if not described:

@@ -1,0 +1,103 @@
+"""`turnout ablate`"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from turnout.cli.output import JsonFlag, one_line, print_json, say, table
+from turnout.cli.progress import Progress
+from turnout.economics.costs import dollars
+from turnout.runtime.targets import load
+from turnout.study.ablate import Ablation, Effect, ablate_sync
+from turnout.study.study import Study
+
+
+def command(
+    study: str,
+    /,
+    *,
+    step: list[str] | None = None,
+    margin: float | None = None,
+    model: list[str] | None = None,
+    design: list[str] | None = None,
+    cases: Path | None = None,
+    repeats: int | None = None,
+    concurrency: int | None = None,
+    max_dollars: float | None = None,
+    record: Path | None = None,
+    replay: Path | None = None,
+    json: JsonFlag = False,
+) -> None:
+    """Run a study's designs with and without each step marked @step(removable=True).
+
+    Args:
+        study: A file or folder with one Study, or file.py:name.
+        step: Try only this step. Give it again for several; a+b leaves out both at once.
+        margin: The all-in dollars a request that you would give up to be rid of a step. By
+            default 2% of the price of a wrong reply.
+        model: A model, as provider:name, in place of the study's. Give it again for several.
+        design: Run only this design. Give it again for several.
+        cases: A case file in place of the study's.
+        repeats: How often each design runs each case.
+        concurrency: How many trials run at once.
+        max_dollars: Stop before model fees could pass this.
+        record: Keep each model reply in this file. Run again, it pays only for what is missing.
+        replay: Take each model reply from this file.
+    """
+    loaded = load(study, Study)
+    loaded = loaded.as_recorded(replay) if replay else loaded
+    loaded = loaded.only(design) if design else loaded
+    given: dict[str, Any] = {
+        "models": model,
+        "cases": cases and cases.absolute(),
+        "repeats": repeats,
+        "concurrency": concurrency,
+        "max_dollars": max_dollars,
+    }
+    loaded = replace(loaded, **{name: value for name, value in given.items() if value is not None})
+    # What the designs print must not end up in the report.
+    with redirect_stdout(sys.stderr), Progress() as bar:
+        found = ablate_sync(
+            loaded, step or (), margin=margin, record=record, replay=replay, progress=bar.progress
+        )
+    print_json(found.to_json()) if json else _show(found)
+
+
+def _show(found: Ablation) -> None:
+    say(f"{found.headline}\n")
+    headers = ["design", "step", "ran in", "fixed", "broke", "calls", "fees", "worth (95%)", ""]
+    table(headers, map(_row, found.steps), right=range(2, 8))
+    say()
+    for effect in found.steps:
+        said = [f"{effect.step} in {effect.design}: {effect.decision}.", effect.text]
+        if effect.caught or effect.let_out:
+            said.append(
+                f"Wrong replies turned into hand-offs: {effect.caught}; "
+                f"the reverse: {effect.let_out}."
+            )
+        say(" ".join(said))
+        for change in effect.broke[:1]:
+            runs = f"run {change.run}; without the step, {change.run_without}"
+            say(f'  It broke case "{one_line(change.case)}" ({runs}).')
+    say("\nCalls and fees are what a step adds to a request; worth is what it saves, all-in.")
+    for note in found.notes:
+        say(f"Note: {note}")
+
+
+def _row(effect: Effect) -> list[object]:
+    worth = effect.worth
+    return [
+        effect.design,
+        effect.step,
+        f"{effect.ran}/{effect.trials}",
+        len(effect.fixed),
+        len(effect.broke),
+        f"{effect.model_calls:.1f}",
+        "unknown" if effect.fees is None else dollars(effect.fees),
+        f"{dollars(worth.value)} ({dollars(worth.low)} to {dollars(worth.high)})" if worth else "-",
+        effect.decision,
+    ]

@@ -1,0 +1,152 @@
+"""Fix a study's rules before it runs, so that nobody can fit them to the results unseen."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, Field
+
+from turnout.economics.costs import counted
+from turnout.errors import SetupError
+from turnout.journal.records import Json
+from turnout.journal.store import JournalLike, open_journal
+from turnout.runtime.threads import run_sync
+from turnout.study.cases import Case
+from turnout.study.fingerprint import fingerprint
+from turnout.study.stored import read_stored, write_stored
+
+if TYPE_CHECKING:
+    from turnout.study.study import Study
+
+_FIX = "Restore it from version control."
+
+
+class Version(BaseModel):
+    """The lock, or one amendment. `sha256` covers this version and, through it, all before."""
+
+    at: str
+    reason: str
+    earlier_runs: int  # of the study, in the journal at the time
+    parts: dict[str, str]
+    sha256: str = ""
+
+    def sealed(self, previous: str) -> str:
+        body = json.dumps([previous, self.model_dump(exclude={"sha256"})], sort_keys=True)
+        return hashlib.sha256(body.encode()).hexdigest()
+
+
+class Lock(BaseModel):
+    versions: list[Version] = Field(min_length=1)
+
+
+async def lock(study: Study, *, amend: str | None = None, journal: JournalLike = None) -> Json:
+    """Lock a study, or with `amend` state why it has changed. Return its `lock_status`."""
+    path, parts = lock_file(study), _parts(study, None)
+    versions = _read(path)
+    changed = _changed(versions[-1].parts, parts) if versions else []
+    if amend is None and changed:
+        raise SetupError(
+            f"{study.title} is locked, and has changed: {', '.join(changed)}. Undo that, or state "
+            'the reason with --amend "REASON". Every later report will show it.'
+        )
+    if amend is not None and not changed:
+        why = "has not changed since it was locked" if versions else "is not locked"
+        raise SetupError(f"There is nothing to amend: {study.title} {why}. Leave out --amend.")
+    if amend is not None and not amend.strip():
+        raise SetupError('An amendment needs a reason, as in --amend "case 7 had a typo".')
+    if changed or not versions:
+        runs = await open_journal(journal, create=False).studies()
+        version = Version(
+            at=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+            reason=" ".join((amend or "").split()),
+            earlier_runs=sum(run["name"] == study.title for run in runs),
+            parts=parts,
+        )
+        version.sha256 = version.sealed(versions[-1].sha256 if versions else "")
+        versions.append(version)
+        write_stored(path, Lock(versions=versions))
+    return _status(path, versions, [])
+
+
+def lock_sync(study: Study, *, amend: str | None = None, journal: JournalLike = None) -> Json:
+    return run_sync(lock(study, amend=amend, journal=journal))
+
+
+def lock_status(
+    study: Study, cases: Sequence[Case] | None = None, priced_as: str | None = None
+) -> Json | None:
+    """Whether the study is as it was locked, with its amendments. None if it has no lock."""
+    path = lock_file(study)
+    if not (versions := _read(path)):
+        return None
+    locked, parts = versions[-1].parts, _parts(study, cases)
+    if "models" not in locked:  # a study that names none leaves them to each run
+        parts.pop("models", None)
+    changed = _changed(locked, parts) + ["model prices"] * bool(priced_as)
+    return _status(path, versions, changed)
+
+
+def lock_file(study: Study) -> Path:
+    """Beside the study's file; from a notebook, in the working folder."""
+    file = study.file or Path("study.py").absolute()
+    name = re.sub(r"\W+", "-", study.name).strip("-")[:80]
+    return file.with_name(".".join(filter(None, (file.stem, name, "lock.json"))))
+
+
+def _parts(study: Study, cases: Sequence[Case] | None) -> dict[str, str]:
+    parts = study.fingerprints(cases, portable=True)
+    if study.models:
+        # Not their addresses or time limits, which differ from one machine to the next.
+        models = [(m.name, m.max_tokens, m.reasoning, m.settings) for m in study.resolved_models()]
+        parts["models"] = fingerprint(sorted(models, key=lambda model: model[0]), portable=True)
+    return parts
+
+
+def _changed(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    return [
+        name + " (added)" * (name not in before) + " (left out)" * (name not in now)
+        for name in before | now
+        if before.get(name) != now.get(name)
+    ]
+
+
+def _read(path: Path) -> list[Version]:
+    stored, previous = read_stored(path, Lock, _FIX), ""
+    versions = stored.versions if stored else []
+    for version in versions:
+        if version.sha256 != (previous := version.sealed(previous)):
+            raise SetupError(f"{path} has been edited: its hashes do not add up. {_FIX}")
+    return versions
+
+
+def _status(path: Path, versions: list[Version], changed: list[str]) -> Json:
+    def when(version: Version) -> str:
+        runs = version.earlier_runs
+        return version.at + f", after {counted(runs, 'run')} of the study" * bool(runs)
+
+    first, last = versions[0], versions[-1]
+    said = [f"{'NOT as' if changed else 'As'} locked on {when(first)} (sha256 {last.sha256[:12]})."]
+    if changed:
+        said.append(f"Changed with no amendment: {', '.join(changed)}.")
+    amendments = []
+    for before, version in pairwise(versions):
+        parts = _changed(before.parts, version.parts)
+        amendments.append({"at": version.at, "reason": version.reason, "changed": parts})
+        said.append(f'Amended {", ".join(parts)} on {when(version)}: "{version.reason}".')
+    return {
+        "text": " ".join(said),
+        "as_locked": not changed,
+        "changed": changed,
+        "locked_at": first.at,
+        "amendments": amendments,
+        "parts": last.parts,
+        "sha256": last.sha256,
+        "file": path.name,
+    }
