@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import servers
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -40,7 +42,21 @@ def shared_data():
     return folder
 
 
-@pytest.fixture(params=["sqlite"])
-def store(request, own_journal):
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def temporal():
+    with servers.Temporal() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, own_journal, monkeypatch):
     """Run a test once on each kind of journal."""
+    if request.param == "postgres":
+        monkeypatch.setenv("TURNOUT_JOURNAL", request.getfixturevalue("postgres").new_database())
     return request.param

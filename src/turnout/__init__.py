@@ -7,6 +7,7 @@ __version__ = "0.1.0"
 
 # Each name is loaded on first use, so that a command pays only for what it needs.
 _HOMES = {
+    "Costs": "economics.costs",
     "SetupError": "errors",
     "TurnoutError": "errors",
     "Event": "journal.records",
@@ -35,9 +36,13 @@ _HOMES = {
     "Rejected": "runtime.stops",
     "ToolError": "runtime.stops",
     "tool": "runtime.tool",
+    "Case": "study.cases",
+    "Judge": "study.judge",
+    "Study": "study.study",
 }
 
 if TYPE_CHECKING:
+    from turnout.economics.costs import Costs as Costs
     from turnout.errors import SetupError as SetupError
     from turnout.errors import TurnoutError as TurnoutError
     from turnout.journal.records import Event as Event
@@ -66,6 +71,9 @@ if TYPE_CHECKING:
     from turnout.runtime.stops import Rejected as Rejected
     from turnout.runtime.stops import ToolError as ToolError
     from turnout.runtime.tool import tool as tool
+    from turnout.study.cases import Case as Case
+    from turnout.study.judge import Judge as Judge
+    from turnout.study.study import Study as Study
 else:
     __all__ = sorted(_HOMES)
 

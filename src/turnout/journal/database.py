@@ -12,6 +12,7 @@ Mode = Literal["read", "write", "sync"]
 """A "write" survives a killed process. A "sync" survives a power cut too."""
 
 VERSION = 1
+PATIENCE = 60.0  # seconds to wait for a store that is locked or away
 
 TABLES = """
 CREATE TABLE meta (version INTEGER NOT NULL);
@@ -66,9 +67,13 @@ class Transaction(Protocol):
     def lock(self, name: str) -> None:
         """Keep out other transactions that lock this name, until this one ends."""
 
+    def count_on(self, table: str, last: int) -> None:
+        """Make a table's `{serial}` key go on from a number."""
+
 
 class Database(Protocol):
-    """`work` may be tried more than once, so it touches nothing but its transaction."""
+    """`work` may be tried more than once, even after a commit whose answer was lost. So it
+    touches nothing but its transaction, and is safe to repeat."""
 
     location: str  # safe to print
 

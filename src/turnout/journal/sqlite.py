@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from turnout.journal.database import (
+    PATIENCE,
     JournalError,
     Mode,
     T,
@@ -18,8 +19,6 @@ from turnout.journal.database import (
     check_version,
     create_tables,
 )
-
-_PATIENCE = 60.0  # seconds to wait for another process's transaction
 
 
 class _Busy(Exception):
@@ -55,6 +54,10 @@ class _Connection:
 
     def lock(self, name: str) -> None:
         """A writer already has the whole file to itself."""
+
+    def count_on(self, table: str, last: int) -> None:
+        self.run("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
+        self.run("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))
 
     def transact(self, work: Callable[[Transaction], T], mode: Mode) -> T:
         if mode not in ("read", self.mode):
@@ -94,7 +97,7 @@ class SQLite:
             time.sleep(pause)
 
     def _pause(self, waited: float) -> float:
-        if waited > _PATIENCE:
+        if waited > PATIENCE:
             raise JournalError(
                 f"The journal at {self.location} has been locked for a minute. "
                 "Close the program that holds it, then run `turnout resume --all`."

@@ -1,0 +1,67 @@
+"""Copying a journal whole, from one store into another."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from turnout.errors import TurnoutError
+from turnout.journal.database import Transaction
+from turnout.journal.store import JournalLike, open_journal
+
+# Each table's unique key, by which it is read a page at a time.
+_KEYS = {
+    "runs": "n",
+    "events": "run, seq",
+    "messages": "n",
+    "writes": "n",
+    "items": "id",
+    "studies": "id",
+    "trials": "study, key",
+}
+_PAGE = 1000
+
+
+def copy_journal(source: JournalLike, destination: JournalLike) -> dict[str, int]:
+    """Copy everything into an empty journal, or else nothing. Returns the rows of each table."""
+    old = open_journal(source, create=False)
+    if old.location == ":memory:":
+        raise TurnoutError(f"There is no journal at {source}.")
+    new = open_journal(destination)
+    if old.location == new.location:
+        raise TurnoutError("The source and the destination are the same journal.")
+
+    def read(reader: Transaction) -> dict[str, int]:
+        for (id,) in reader.rows("SELECT id FROM runs WHERE lease >= {now} LIMIT 1"):
+            raise TurnoutError(
+                f'Run "{id}" is under way. Stop all that uses {old.location}, then copy again.'
+            )
+        return new.db.transact_blocking(partial(write, reader), "sync")
+
+    def write(reader: Transaction, writer: Transaction) -> dict[str, int]:
+        if any(writer.rows(f"SELECT 1 FROM {table} LIMIT 1") for table in _KEYS):
+            raise TurnoutError(f"{new.location} is in use already. Copy into an empty journal.")
+        counts = {table: _copy_table(table, reader, writer) for table in _KEYS}
+        # A pruned run's number lives on in its writes, and must not go to a new run.
+        for table, used in (
+            ("runs", "SELECT n FROM runs UNION ALL SELECT run FROM writes"),
+            ("writes", "SELECT n FROM writes"),
+            ("messages", "SELECT n FROM messages"),
+        ):
+            [(last,)] = writer.rows(f"SELECT max(n) FROM ({used}) AS used")
+            if last:
+                writer.count_on(table, last)
+        return counts
+
+    return old.db.transact_blocking(read, "read")
+
+
+def _copy_table(table: str, reader: Transaction, writer: Transaction) -> int:
+    key, count, after, last = _KEYS[table], 0, "", ()
+    width = key.count(",") + 1
+    select, order = f"SELECT {key}, {table}.* FROM {table}", "1, 2" if width == 2 else "1"
+    while rows := reader.rows(f"{select} {after} ORDER BY {order} LIMIT {_PAGE}", last):
+        places = ", ".join("?" * (len(rows[0]) - width))
+        writer.many(f"INSERT INTO {table} VALUES ({places})", [row[width:] for row in rows])
+        after, last = f"WHERE ({key}) > ({', '.join('?' * width)})", rows[-1][:width]
+        count += len(rows)
+    return count
