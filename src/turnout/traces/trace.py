@@ -36,6 +36,7 @@ class Turn:
     usage: Usage | None = None  # as recorded, never estimated
     model: str = ""
     agent: str = ""  # which of a run's agents or model steps spoke, where the recording says
+    brief: str | None = None  # in a journal, on the first turn of an agent or ask: its own input
 
 
 @dataclass(slots=True)

@@ -83,10 +83,7 @@ def _grade(trace: Trace, trial: _Trial) -> None:
     trace.approvals, trace.harmed = record["approvals"], record["harmed"]
     trace.regression = trial.regression
     if prices := trial.report.get("costs"):
-        assumed = trial.report.get("assumed", ())
-        trace.costs = Costs(
-            **{name: price for name, price in prices.items() if name not in assumed}
-        )
+        trace.costs = Costs(**prices)
 
 
 def _trace(stored: Stored, where: str) -> Trace:
@@ -141,10 +138,12 @@ class _Turns:
         reply = Reply.from_json(event.data)
         asked = reply.message.calls if is_usable(reply) else ()
         calls = [Call(call.name, arguments(call.arguments), id=call.id) for call in asked]
+        turn = Turn("model", reply.message.text, calls, reply.usage, reply.model)
+        turn.agent = self._speaker(event)
+        if event.scope not in self._asked:
+            turn.brief = self.opened[event.scope].get("input")
         self._asked[event.scope] = calls
-        self.turns.append(
-            Turn("model", reply.message.text, calls, reply.usage, reply.model, self._speaker(event))
-        )
+        self.turns.append(turn)
 
     def _tool(self, event: Event) -> None:
         data = event.data

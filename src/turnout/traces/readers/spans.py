@@ -13,7 +13,7 @@ from sys import intern
 from typing import Any, NamedTuple
 
 from turnout.traces.readers import fields, messages
-from turnout.traces.readers.fields import Used, decoded, first, mapping, text
+from turnout.traces.readers.fields import Used, decoded, first, mapping
 from turnout.traces.readers.messages import Said
 from turnout.traces.readers.spool import Spool
 from turnout.traces.trace import Call, Trace, Turn

@@ -1,0 +1,1 @@
+"""Measuring recorded runs: paths, outcomes, errors, loops, costs, and what code could take over."""

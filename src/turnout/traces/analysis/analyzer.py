@@ -1,0 +1,99 @@
+"""One pass over recorded runs, holding one run's text at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import asdict
+
+from turnout.economics.costs import Costs
+from turnout.errors import TurnoutError
+from turnout.traces.analysis.limits import LimitTally
+from turnout.traces.analysis.outcomes import compare, name_cases, outcomes, passes_in_a_row
+from turnout.traces.analysis.paths import paths
+from turnout.traces.analysis.result import Analysis
+from turnout.traces.analysis.runs import measure
+from turnout.traces.analysis.spend import Growth, cost
+from turnout.traces.analysis.stages import Evidence
+from turnout.traces.analysis.tools import Kind, ToolTally
+from turnout.traces.effects import is_read
+from turnout.traces.read import Source, read_traces
+from turnout.traces.trace import Call
+
+
+def analyze(
+    *sources: Source,
+    design: str | None = None,
+    reads: Collection[str] = (),
+    writes: Collection[str] = (),
+    hand_offs: Collection[str] = (),
+    costs: Costs | None = None,
+) -> Analysis:
+    """Measure the runs in files, folders and journals.
+
+    Args:
+        design: Keep only this design's runs from a journal.
+        reads: Tools that only read, where the name misleads.
+        writes: Tools that change something, where the name misleads.
+        hand_offs: Tools that pass a request to a person, where the name does not say so.
+        costs: For the verdict. By default a study's own, or else `Costs()`.
+    """
+    reading = read_traces(sources, design=design, hand_offs=hand_offs)
+
+    def kind(call: Call) -> Kind:
+        if call.delegates:
+            return "subagent"
+        if reading.is_hand_off(call.name) and call.name not in (*reads, *writes):
+            return "hand-off"
+        return "read" if is_read(call, reads, writes) else "write"
+
+    tools, limits, growth, evidence = ToolTally(kind), LimitTally(kind), Growth(), Evidence()
+    runs = []
+    known: dict[tuple[str, ...], tuple[str, ...]] = {}  # runs on one path share its memory
+    for trace in reading:
+        path = trace.path
+        run, sizes, fees = measure(trace, known.setdefault(path, path))
+        runs.append(run)
+        tools.add(trace, path)
+        limits.add(trace, fees)
+        growth.add(sizes)
+        evidence.add(trace)
+        costs = costs or trace.costs
+
+    uses, costs = tools.uses(), costs or Costs()
+    _require_known({*reads, *writes, *hand_offs}, [use.name for use in uses])
+    name_cases(runs)
+    sets, verdict = compare(runs, costs)
+    limits.loops.repeated_calls = sum(use.repeated for use in uses)
+    limits.loops.runs_with_repeats = tools.runs_with_repeats
+    return Analysis(
+        runs=len(runs),
+        cases=len({run.case for run in runs}),
+        model_calls=sum(run.model_calls for run in runs),
+        tool_calls=sum(use.calls for use in uses),
+        tool_errors=sum(use.errors for use in uses),
+        pass_k=passes_in_a_row(runs),
+        formats=dict(reading.formats),
+        unread=reading.unread,
+        problems=reading.problems,
+        duplicates=reading.repeats,
+        left_out=dict(reading.left_out),
+        outcomes=outcomes(runs),
+        paths=paths(runs),
+        tools=uses,
+        errors=tools.errors,
+        loops=limits.loops,
+        writes=tools.writes,
+        tokens=growth.tokens(runs),
+        cost=cost(runs),
+        sets=sets,
+        verdict=verdict,
+        costs=asdict(costs),
+        advice=evidence.advice(uses, runs),
+    )
+
+
+def _require_known(named: set[str], tools: list[str]) -> None:
+    """A misspelt correction would otherwise change nothing, unnoticed."""
+    if unknown := sorted(named.difference(tools)):
+        found = ", ".join(tools[:20]) or "none"
+        raise TurnoutError(f'No run calls a tool named "{unknown[0]}" (found: {found}).')

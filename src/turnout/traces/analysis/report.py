@@ -1,0 +1,269 @@
+"""An analysis in words and tables, for a terminal or a page to lay out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from turnout.economics.costs import counted, dollars
+from turnout.economics.verdict import THIN
+from turnout.traces.analysis.result import Analysis
+from turnout.traces.analysis.runs import share
+from turnout.traces.tokens import CHARACTERS_A_TOKEN, Prices
+
+_LIMITS = {
+    "turns": "{} model calls before an answer",
+    "run_turns": "{} model calls in a run",
+    "repeats": "{} repeats of a call",
+    "tool_failures": "{} failures of a tool in a row",
+}
+
+
+@dataclass
+class Rows:
+    headers: list[str]
+    rows: Sequence[Sequence[str | int]]
+    numbers: Sequence[int] = ()  # the columns that hold them
+
+
+Block = str | Rows
+
+
+def headline(found: Analysis) -> str:
+    formats = [f"{name} {n:,}" if found.formats[name] < found.runs else name
+               for name, n in found.formats.items()]  # fmt: skip
+    return (
+        f"{counted(found.runs, 'run')} of {counted(found.cases, 'case')} ({', '.join(formats)}): "
+        f"{counted(found.model_calls, 'model call')}, {counted(found.tool_calls, 'tool call')}, "
+        f"{counted(found.tool_errors, 'tool error')}."
+    )
+
+
+def sections(found: Analysis, *, full: bool = False) -> list[tuple[str, list[Block]]]:
+    """Titles with what stands under them. Unless `full`, a table has only its first rows."""
+    parts = {
+        "Not counted": _not_counted,
+        "Outcomes": _outcomes,
+        "Sets of runs": _sets,
+        "Paths": _paths,
+        "Tool errors": _errors,
+        "Loops and limits": _limits,
+        "Writes": _writes,
+        "Tokens and cost": _spend,
+        "Advice": _advice,
+    }
+    made = [(title, list(part(found, 1000 if full else 3))) for title, part in parts.items()]
+    return [(title, blocks) for title, blocks in made if blocks]
+
+
+def _not_counted(found: Analysis, most: int) -> Iterator[Block]:
+    if found.unread:
+        listed = found.problems[:most]
+        first = f" The first {len(listed)}:" if len(listed) < found.unread else ""
+        yield f"{counted(found.unread, 'record')} could not be read.{first}"
+        yield from (f"{problem.where}: {problem.what}" for problem in listed)
+    if found.duplicates:
+        yield f"Files or records that came twice, counted once: {found.duplicates:,}."
+    yield from (f"{counted(count, 'run')} {why}." for why, count in found.left_out.items())
+
+
+def _outcomes(found: Analysis, most: int) -> Iterator[Block]:
+    seen = found.outcomes
+    if seen.ungraded == found.runs:
+        yield f"No run is graded. {seen.handed_off:,} of {found.runs:,} went to a person."
+        return
+    rest = {"unscored": seen.unscored, "not graded": seen.ungraded}
+    yield (
+        f"{seen.correct:,} correct, {seen.escalated:,} escalated to a person, {seen.wrong:,} wrong "
+        f"with no hand-off{''.join(f', {n:,} {name}' for name, n in rest.items() if n)}."
+    )
+    if seen.pass_rate and not found.verdict:  # rivals' rates are not worth averaging
+        chances = [f"pass^{k} {chance:.3f}" for k, chance in enumerate(found.pass_k[:8], 1)]
+        chances[0] += f" (95% interval {seen.pass_rate.low:.3f} to {seen.pass_rate.high:.3f})"
+        thin = f" {counted(found.cases, 'case')}: too few for a failure rate."
+        yield f"{', '.join(chances)}.{thin * (found.cases < THIN)}"
+
+
+def _sets(found: Analysis, most: int) -> Iterator[Block]:
+    if not found.sets or (found.outcomes.ungraded == found.runs and "journal" not in found.formats):
+        return
+    rows = [
+        (
+            each.name,
+            each.runs,
+            each.outcomes.escalated,
+            each.outcomes.wrong,
+            " ".join(f"{chance:.3f}" for chance in each.pass_k[:4]) or "-",
+            f"{each.model_calls:.1f}",
+            dollars(each.cost),
+            "-" if each.all_in is None else dollars(each.all_in),
+        )
+        for each in found.sets
+    ]
+    headers = ["set", "runs", "escalated", "wrong", "pass^1..", "model calls", "fees", "all-in"]
+    yield Rows(headers, rows, (1, 2, 3, 5, 6, 7))
+    if not found.verdict:
+        yield "No verdict: the sets have no graded case in common."
+        return
+    yield found.verdict.text
+    costs = found.costs
+    assumed = " (assumed; set --escalated and --wrong)" if costs["assumed"] else ""
+    unknown = " It leaves out fees that were not recorded." * (
+        set(found.cost.basis) != {"recorded"}
+    )
+    yield (
+        f"All-in prices a hand-off at {dollars(costs['escalated'])} and a wrong reply at "
+        f"{dollars(costs['wrong'])}{assumed}.{unknown} The sections below pool all sets."
+    )
+
+
+def _paths(found: Analysis, most: int) -> Iterator[Block]:
+    paths = found.paths
+    words = counted(paths.distinct, "tool sequence")
+    if paths.distinct > 1:
+        words += f"; it takes {paths.for_most_runs:,} to cover 80% of runs"
+    if paths.repeated_cases:
+        words += f". {paths.steady_cases:,} of {counted(paths.repeated_cases, 'case')} took the "
+        words += "same one in every trial"
+    yield f"{words}."
+    rows = [
+        (path.runs, f"{path.share:.0%}", _of(path.passed, path.graded), _arrows(path.tools))
+        for path in paths.commonest[:most]
+    ]
+    yield Rows(["runs", "share", "passed", "path"], rows, (0, 1, 2))
+
+
+def _arrows(tools: Sequence[str]) -> str:
+    runs = [(name, len(list(same))) for name, same in groupby(tools)]
+    shown = [name if count == 1 else f"{name} x{count}" for name, count in runs[:12]]
+    return " > ".join(shown + ["..."] * (len(runs) > 12)) or "(no tool)"
+
+
+def _of(part: int, whole: int) -> str:
+    return f"{part:,}/{whole:,}" if whole else "-"
+
+
+def _errors(found: Analysis, most: int) -> Iterator[Block]:
+    if not found.tool_errors:
+        return
+    seen = found.errors
+    words = (
+        f"{found.tool_errors:,} in {counted(seen.runs, 'run')}; after {seen.recovered:,} of them "
+        "the same tool later worked."
+    )
+    if seen.graded_with and seen.graded_without:
+        words += (
+            f" Passed: {_of(seen.passed_with, seen.graded_with)} runs with an error, "
+            f"{_of(seen.passed_without, seen.graded_without)} without."
+        )
+    yield words
+    failing = sorted((use for use in found.tools if use.errors), key=lambda use: -use.errors)
+    rows = [
+        (use.name, _of(use.errors, use.calls), use.recovered, _clipped(use.commonest_error))
+        for use in failing[:most]
+    ]
+    yield Rows(["tool", "failed", "recovered", "commonest error"], rows, (1, 2))
+
+
+def _clipped(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= 52 else f"{line[:49]}..."
+
+
+def _limits(found: Analysis, most: int) -> Iterator[Block]:
+    loops, graded = found.loops, bool(found.pass_k)
+    words = "No call was repeated for the same result."
+    if loops.repeated_calls:
+        words = (
+            f"{counted(loops.repeated_calls, 'call')} in {counted(loops.runs_with_repeats, 'run')} "
+            "repeated an earlier one for the same result."
+        )
+    correct = f" ({loops.longest_correct} in a correct run)" if loops.longest_correct else ""
+    yield f"{words} Most model calls before an answer: {loops.longest}{correct}."
+    rows = [
+        (
+            _LIMITS[stops.limit].format(stops.value),
+            stops.runs,
+            stops.cut_short if graded else "-",
+            stops.model_calls_saved,
+            dollars(stops.cost_saved),
+        )
+        for stops in loops.limits
+        if stops.runs
+    ]
+    if not rows:
+        yield "Turnout's default limits would have stopped no run."
+        return
+    headers = ["default limit", "would stop", "of them correct", "model calls saved", "fees saved"]
+    yield Rows(headers, rows, (1, 2, 3, 4))
+    if loops.limits[0].cut_short:
+        yield f"Limits(turns={loops.longest_correct}) would let every correct run reach its answer."
+
+
+def _writes(found: Analysis, most: int) -> Iterator[Block]:
+    writes = found.writes
+    if not writes.calls:
+        return
+    words = f"{writes.calls:,} in {counted(writes.runs, 'run')}"
+    if writes.in_wrong_runs:
+        words += f", {writes.in_wrong_runs:,} of them in {counted(writes.wrong_runs, 'wrong run')}"
+    if writes.duplicates:
+        words += f"; {writes.duplicates:,} repeated an earlier write exactly"
+    ranked = sorted(writes.tools.items(), key=lambda pair: -pair[1])
+    listed = [f"{name} {count:,}" for name, count in ranked[: most * 5]]
+    yield f"{words}: {', '.join(listed + ['...'] * (len(ranked) > len(listed)))}."
+    if not all(use.declared for use in found.tools if use.name in writes.tools):
+        yield "A tool not named like a read counts as a write. Correct that with --reads or --writes."
+
+
+def _spend(found: Analysis, most: int) -> Iterator[Block]:
+    tokens, cost = found.tokens, found.cost
+    if not tokens.input:
+        return
+    cached = f" ({share(tokens.cached, tokens.input):.0%} cached)" if tokens.cached else ""
+    yield (
+        f"A run sends {tokens.input / found.runs:,.0f} tokens{cached} and gets "
+        f"{tokens.output / found.runs:,.0f}. Input starts at {tokens.by_call[0]:,.0f} and grows by "
+        f"{tokens.growth:,.0f} a call."
+    )
+    yield (
+        f"Fixed overhead (system text, tool schemas) is about {tokens.overhead:,.0f} a call: "
+        f"{tokens.overhead_share:.0%} of all input."
+    )
+    if cost.total:
+        mean = f"${cost.mean:.4f}" if 0.001 <= cost.mean < 1 else dollars(cost.mean)
+        spread = (
+            f", median {dollars(cost.median)}, 95th percentile {dollars(cost.p95)}. The dearest "
+            f"tenth of runs takes {cost.dearest_tenth_share:.0%} of {dollars(cost.total)}"
+        )
+        yield f"Fees a run: mean {mean}{spread * (found.runs >= 10)}."
+    if cost.total and found.runs > 1:
+        rows = [
+            (dollars(run.cost), run.model_calls, run.outcome or "-", run.source)
+            for run in cost.dearest[:most]
+        ]
+        yield Rows(["dearest", "model calls", "outcome", "where"], rows, (0, 1))
+    prices = Prices()
+    guesses = {
+        f"tokens at {CHARACTERS_A_TOKEN} characters each": tokens.estimated_runs,
+        "fees at the model's list price": cost.basis.get("listed"),
+        f"fees at ${prices.input:g} and ${prices.output:g} a million": cost.basis.get("assumed"),
+    }
+    if said := [f"{what} ({counted(runs, 'run')})" for what, runs in guesses.items() if runs]:
+        yield f"Not recorded, so estimated: {'; '.join(said)}."
+
+
+def _advice(found: Analysis, most: int) -> Iterator[Block]:
+    advice = found.advice
+    yield advice.headline
+    if not advice.stages:
+        return
+    shown = advice.stages[: most * 2]
+    rows = [(s.tool, f"{s.model_call_share:.0%}", s.action, s.evidence) for s in shown]
+    rows.append(("(replies)", f"{advice.reply_share:.0%}", "keep", "language is the model's job"))
+    yield Rows(["stage", "model calls", "advice", "evidence"], rows, (1,))
+    if len(shown) < len(advice.stages):
+        yield f"--full lists {counted(len(advice.stages) - len(shown), 'more stage')}."
+    if advice.sampled_runs < found.runs:
+        yield f"Arguments were traced in {advice.sampled_runs:,} of the runs."

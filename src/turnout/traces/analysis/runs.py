@@ -1,0 +1,88 @@
+"""What is kept of each run once its text is gone: a few numbers, so that any count of runs fits."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from turnout.models.prices import Price, listed_price
+from turnout.traces.tokens import Prices, Size, overhead, sizes
+from turnout.traces.trace import Outcome, Trace
+
+Basis = Literal["recorded", "listed", "assumed"]
+_ASSUMED = Price(Prices().input, Prices().output, Prices().cache_read, Prices().cache_write)
+
+
+@dataclass(slots=True)
+class Run:
+    id: str
+    source: str
+    set: str  # its design, or else the file or folder that it came from
+    agent: tuple[str, str]  # design and model: only runs that share both are trials of each other
+    case: tuple[str, str]  # suite and id; the id is empty where the recording has none
+    outcome: Outcome | None
+    passed: bool | None
+    handed_off: bool
+    path: tuple[str, ...]
+    model_calls: int
+    cost: float
+    basis: Basis
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    overhead: int  # tokens in each call
+    counted: bool  # every call's tokens were recorded
+    approvals: int
+    harmed: bool
+    regression: bool
+
+
+def measure(trace: Trace, path: tuple[str, ...]) -> tuple[Run, list[Size], list[float]]:
+    """The run's numbers, and the size and the dollars of each of its model calls."""
+    spoken, found = trace.model_turns, sizes(trace)
+    fees, cached, counted, listed = [], 0, True, True
+    for turn, size in zip(spoken, found, strict=True):
+        price = _listed(turn.model) if trace.cost is None else None
+        listed, price = listed and price is not None, price or _ASSUMED
+        if turn.usage and turn.usage.input_tokens:
+            cached += turn.usage.cached_tokens
+            fees.append(turn.usage.cost or price.cost(turn.usage))
+        else:
+            counted = False
+            fees.append((size.input * price.input + size.output * price.output) / 1e6)
+    total = sum(fees)
+    if trace.cost is not None and total:
+        fees = [fee * trace.cost / total for fee in fees]
+    run = Run(
+        trace.id,
+        trace.source,
+        trace.design or trace.group,
+        (trace.design, "" if trace.design or not spoken else spoken[-1].model),
+        (trace.task, trace.case or ""),
+        trace.outcome,
+        trace.passed,
+        trace.handed_off,
+        path,
+        len(spoken),
+        total if trace.cost is None else trace.cost,
+        "recorded" if trace.cost is not None else "listed" if listed and spoken else "assumed",
+        sum([size.input for size in found]),
+        sum([size.output for size in found]),
+        cached,
+        overhead(trace),
+        counted,
+        trace.approvals,
+        trace.harmed,
+        trace.regression,
+    )
+    return run, found, fees
+
+
+@lru_cache(maxsize=256)
+def _listed(model: str) -> Price | None:
+    return listed_price(model.rpartition("/")[2], None) if 0 < len(model) < 200 else None
+
+
+def share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
