@@ -17,6 +17,7 @@ from turnout.runtime.loop import Job, Loop
 from turnout.runtime.read_ahead import ReadAhead
 from turnout.runtime.run import exchange_key, provide_deps
 from turnout.runtime.scope import Scope, child, current
+from turnout.runtime.subagent import Subagent, helper_tool
 from turnout.runtime.tool import Tool
 from turnout.runtime.transcript import by_scope, conversation
 from turnout.runtime.values import Codec, identity
@@ -50,6 +51,8 @@ class AgentOptions(AskOptions, total=False):
         tools: All that the agent may call.
         read_only: Refuse any tool that writes.
         read_ahead: Rules from `turnout compile`.
+        helpers: How many helpers one call of the agent may start, theirs included. By default none.
+        helper_depth: How many levels of helpers there may be. By default 1: they start none.
         limits: On each call of the agent, and all inside it.
         deps: A function that makes `Context.deps`, if the run has none.
         on_person: Called with each inbox item, when the agent is run alone.
@@ -58,6 +61,8 @@ class AgentOptions(AskOptions, total=False):
     tools: Iterable[Tool[Any]]
     read_only: bool
     read_ahead: Sequence[Any]
+    helpers: int
+    helper_depth: int
     limits: Limits | None
     deps: Any
     on_person: Callable[[Item], object] | None
@@ -111,6 +116,9 @@ class Agent(Design[T_co]):
         self.read_only = options.get("read_only", False)
         self.tools = self.job.tools = self._toolset(options.get("tools", ()))
         self.options: AgentOptions = {**options, "tools": list(self.tools.values())}
+        if helpers := options.get("helpers", 0):
+            start = helper_tool(self, helpers, options.get("helper_depth", 1))
+            self.tools = self.job.tools = self._toolset([*self.tools.values(), start])
         self.job.read_ahead = options.get("read_ahead", ())
         if self.job.read_ahead:
             ReadAhead(self.job.read_ahead, self.tools)  # refuses a rule that would write
@@ -127,7 +135,7 @@ class Agent(Design[T_co]):
                 raise SetupError(f'Two tools are called "{tool.name}". Give one another name=.')
             if self.read_only and tool.writes:
                 raise SetupError(
-                    f"This agent is read-only, and {tool.name} writes. Call it from the flow instead."
+                    f"This agent is read-only, and {tool.name} writes. Call it from the flow."
                 )
         return named
 
@@ -136,6 +144,16 @@ class Agent(Design[T_co]):
         return Agent(
             **{"instructions": self.instructions, "output": self.output, **self.options, **changes}
         )
+
+    def as_tool(self, job: str, *, input: Any = str, name: str | None = None) -> Tool[T_co]:
+        """This agent as another's tool. Each call has a fresh context that holds only its input.
+
+        Args:
+            job: What it is for, as the calling model reads it.
+            input: The type of its one argument, `task`. It returns its own `output` type.
+            name: In place of the agent's.
+        """
+        return Subagent(self, job, input, name)
 
     @property
     def input_codec(self) -> Codec:
@@ -146,11 +164,17 @@ class Agent(Design[T_co]):
         return self.job.answer.codec
 
     def __call__(self, input: Any) -> Coroutine[Any, Any, T_co]:
-        if current() is None:
-            return self._alone(input)
-        scope = child("agent", self.name, identity([self._identity, input]))
+        return self._alone(input) if current() is None else self.start(input)
+
+    def start(
+        self, input: Any, *, by: str = "code", history: Sequence[Message] = (), note: str = ""
+    ) -> Coroutine[Any, Any, T_co]:
+        """One call inside a run. The model reads the history, the input and then the note."""
+        scope = child("agent", self.name, identity([self._identity, input]), by)
         scope.limit(self.limits)
-        return scope.once(self.output_codec, lambda: self._loop(scope, input, (), self.limits))
+        return scope.once(
+            self.output_codec, lambda: self._loop(scope, input, history, self.limits, note)
+        )
 
     async def perform(self, scope: Scope, input: Any) -> T_co:
         history: list[Message] = []
@@ -162,13 +186,21 @@ class Agent(Design[T_co]):
         return await self._loop(scope, input, history, scope.limits)
 
     async def _loop(
-        self, scope: Scope, input: Any, history: Sequence[Message], own: Limits | None
+        self,
+        scope: Scope,
+        input: Any,
+        history: Sequence[Message],
+        own: Limits | None,
+        note: str = "",
     ) -> T_co:
         await provide_deps(scope, self)
         if self.read_only:
             scope.no_writes = f"the read-only agent {self.name}"
         most_turns = None if own and own.turns is not None else AGENT_TURNS
-        value: T_co = await Loop(self.job, scope, input, history, most_turns).run()
+        loop = Loop(self.job, scope, input, history, most_turns)
+        if note:
+            loop.note("work_so_far", note)
+        value: T_co = await loop.run()
         return value
 
 
@@ -214,7 +246,8 @@ def ask(
     if attachments:
         input = [*attachments] if input is None else [input, *attachments]
     if current() is None:
-        return Agent(instructions, output=output, **{**options, "name": name or "ask"})(input)
+        options["name"] = name or "ask"
+        return Agent(instructions, output=output, **options)(input)
     shape = job.answer.schema.name if job.answer.schema else ""
     scope = child("ask", name or "ask", identity(["" if name else instructions, shape, input]))
     return scope.once(job.answer.codec, lambda: Loop(job, scope, input).run())

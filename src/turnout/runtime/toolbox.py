@@ -60,8 +60,8 @@ class Toolbox:
     async def call_all(self, wanted: Sequence[ToolCall]) -> list[Message]:
         """One result for each call, in the order asked."""
         if len(wanted) > MOST_CALLS_IN_A_TURN:
-            reason = f"The model asked for {len(wanted)} tool calls at once. The most is {MOST_CALLS_IN_A_TURN}."
-            self.scope.stop(Halt(reason, "limit"))
+            asked = f"The model asked for {len(wanted)} tool calls at once."
+            self.scope.stop(Halt(f"{asked} The most is {MOST_CALLS_IN_A_TURN}.", "limit"))
         calls = [
             self._prepare(c.name, c.arguments, "model", call=place)
             for place, c in enumerate(wanted)
@@ -85,7 +85,7 @@ class Toolbox:
         return [tool_message(call, outcome) for call, outcome in zip(wanted, outcomes, strict=True)]
 
     async def read_ahead(self) -> str:
-        """Make the reads that the rules predict, and return their results as a note for the model."""
+        """Make the reads that the rules predict, and return a note of their results."""
         lines = []
         while self.ahead and (wanted := self.ahead.next()):
             calls = [self._prepare(name, as_text(arguments), "code") for name, arguments in wanted]
@@ -120,7 +120,7 @@ class Toolbox:
         return outcomes
 
     async def _together(self, calls: Sequence[_Call]) -> list[Json]:
-        """Reads run at the same time. A write keeps its place in line, unless it waits for a person."""
+        """Reads run together. A write keeps its place in line, unless it waits for a person."""
         recorded = self.scope.run.replay.results
         tasks = {
             n: asyncio.create_task(c.make()) for n, c in enumerate(calls) if c.scope.key in recorded

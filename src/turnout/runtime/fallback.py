@@ -1,0 +1,92 @@
+"""A workflow first, and an agent for only the requests that it cannot place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, TypeVar
+
+from turnout.errors import SetupError
+from turnout.journal.records import Event
+from turnout.models.messages import Message
+from turnout.runtime.agent import Agent
+from turnout.runtime.answer import user_message
+from turnout.runtime.flow import Flow, attempt
+from turnout.runtime.limits import CHARACTERS_PER_TOKEN, RESULT_TOKENS
+from turnout.runtime.scope import Scope, child
+from turnout.runtime.stops import Halt
+from turnout.runtime.subagent import events_inside
+from turnout.runtime.values import as_text, bounded, identity
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+# Recordings hash what a model is sent, so a change to these words makes them stale.
+MADE = "These calls were already made for you, in this order. Do not repeat a change that was made."
+FOUND = "Found so far: {findings}"
+
+
+def fallback(workflow: Flow[T], agent: Agent[U]) -> Flow[T | U]:
+    """Run the workflow, and give the agent what it hands off with `off_path=True`.
+
+    Any other hand-off still goes to a person. The agent is shown the workflow's tool calls and
+    findings. If it asks for a write that the workflow made, it gets that write's result instead.
+    """
+    if not isinstance(workflow, Flow) or not isinstance(agent, Agent):
+        raise SetupError(
+            f"fallback takes a flow and then an Agent, and got {workflow!r} and {agent!r}."
+        )
+
+    async def either(request: Any) -> Any:
+        tried = child("attempt", workflow.name, identity(request))
+        outcome = await attempt(tried, workflow.output_codec, lambda: workflow(request))
+        if not isinstance(outcome, Halt):
+            return outcome
+        assert tried.parent
+        if not outcome.off_path:
+            tried.parent.stop(outcome)
+        run, events = tried.run, events_inside(tried)
+        if made := {event.data["write"] for event in events if event.kind == "intent"}:
+            ledger = await run.journal.writes(run.record)
+            tried.parent.earlier_writes += tuple(write for write in ledger if write.id in made)
+        history = [*_conversation(tried, agent)]
+        return await agent.start(request, history=history, note=_work(tried, events, outcome))
+
+    taken = next(iter(workflow.callee.signature.parameters), "")
+    either.__annotations__ = {
+        "request": workflow.callee.hints.get(taken, Any),
+        "return": agent.output,
+    }
+    either.__module__, either.__doc__ = workflow.callee.module, workflow.__doc__
+    return Flow(
+        either,
+        f"{workflow.name}_or_{agent.name}",
+        deps=agent.deps if workflow.deps is None else workflow.deps,
+        on_person=workflow.on_person or agent.on_person,
+    )
+
+
+def _conversation(scope: Scope, agent: Agent[Any]) -> Iterator[Message]:
+    """The run's earlier messages and answers, whichever of the two gave them."""
+    for exchange in scope.run.history:
+        yield user_message(exchange.input)
+        yield Message("assistant", agent.job.answer.write(exchange.output))
+
+
+def _work(scope: Scope, events: Sequence[Event], halt: Halt) -> str:
+    room = (scope.limits.result_tokens or RESULT_TOKENS) * CHARACTERS_PER_TOKEN
+    calls = [event for event in events if event.kind == "tool"]
+    lines: list[str] = []
+    for wrote, group in groupby(calls, lambda call: "writes" in call.data):
+        told = [_told(call, room) for call in group]
+        # Reads that ran together finish in any order, and a recording needs the same words.
+        lines += told if wrote else sorted(set(told))
+    found = [] if halt.findings is None else [FOUND.format(findings=as_text(halt.findings))]
+    text = "\n".join([*([MADE] if lines else []), *lines, *(bounded(f, room) for f in found)])
+    return scope.run.lease.redact.text(text)
+
+
+def _told(call: Event, room: int) -> str:
+    data = call.data
+    result = f"Error: {data['error']}" if "error" in data else data.get("text", data.get("value"))
+    return f"{call.name}({as_text(data['arguments'])}) -> {bounded(as_text(result), room)}"
