@@ -222,4 +222,4 @@ async def serving():
         yield server
     finally:
         await runner.cleanup()
-    assert not server.mistakes
+    assert not server.mistakes, server.mistakes

@@ -1,8 +1,9 @@
-"""Servers' addresses, which can carry credentials of their own."""
+"""Servers' addresses and headers, which can carry credentials of their own."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from turnout.errors import SetupError
@@ -39,3 +40,12 @@ def address_secrets(url: str) -> list[str]:
         name, _, password = user[0][:-1].partition(":")
         found.append(password or name)
     return [*found, *map(unquote, found)]
+
+
+def named_secrets(values: Mapping[str, str]) -> list[str]:
+    """The credentials among headers or environment variables, going by their names."""
+    return [
+        re.sub(r"^(Bearer|Basic) ", "", value)
+        for name, value in values.items()
+        if re.search("auth|key|token|secret|password|cookie|sig", name, re.IGNORECASE)
+    ]

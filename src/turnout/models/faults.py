@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -105,6 +105,8 @@ def key_advice(model: Model) -> str:
     if not model.vendor.key_variables:
         return "Check the provider's credentials."
     variable = model.vendor.key_variables[0]
+    if model.withholds_key() and model.key():
+        return "Pass a valid key as Model(api_key=)."
     if model.withholds_key():
         return (
             f"{variable} is not sent to this address: pass Model(api_key=), or set "
@@ -114,8 +116,12 @@ def key_advice(model: Model) -> str:
 
 
 def scrub(text: str, model: Model) -> str:
+    return printable(text, (*model.secrets(), model.key()))
+
+
+def printable(text: str, secrets: Iterable[str]) -> str:
     """One printable line with no credentials, though a server or a library echoed them."""
-    for secret in (*model.secrets(), model.key()):
+    for secret in secrets:
         if len(secret) > 3:
             text = text.replace(secret, "[secret]")
     text = re.sub(r"(?<=://)[^/\s]*@", "", text[:20_000])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 from pydantic_core import to_jsonable_python
 
 from turnout.errors import SetupError
-from turnout.models.addresses import address_secrets, check_address, public_address
+from turnout.models.addresses import address_secrets, check_address, named_secrets, public_address
 from turnout.models.messages import Json, Reply, Request, Usage
 from turnout.models.prices import FREE, Price, listed_price, listing
 
@@ -228,11 +227,7 @@ class Model:
         return tuple(sorted((s for s in found if len(s) >= 8), key=len, reverse=True))
 
     def _own_secrets(self) -> list[str]:
-        headers = [
-            value.removeprefix("Bearer ")
-            for name, value in self.headers.items()
-            if re.search("auth|key|token|secret|cookie|sig", name, re.IGNORECASE)
-        ]
+        headers = named_secrets(self.headers)
         return [*headers, *address_secrets(self.base_url or ""), *address_secrets(self.proxy or "")]
 
     def to_json(self) -> Json:
