@@ -1,0 +1,77 @@
+"""The parts of a report that hold its runs: the bench, and the grid that opens them on it."""
+
+from __future__ import annotations
+
+import gzip
+from base64 import b64encode
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar
+
+from turnout.errors import TurnoutError
+from turnout.journal.records import Json, encode
+from turnout.journal.store import Journal
+from turnout.models.model import price_of
+from turnout.models.prices import Price
+from turnout.study.report import CaseResult, Report
+from turnout.study.trial import Trial
+from turnout.web.html import shown
+from turnout.web.replay import replay
+
+MOST_BYTES = 15_000_000  # of packed runs, so that the page can still be mailed
+
+
+@dataclass
+class Bench:
+    macro: ClassVar[str] = "bench"
+    data: Json
+
+
+@dataclass
+class Grid:
+    macro: ClassVar[str] = "grid"
+    signs: ClassVar = {"correct": "✓", "escalated": "↑", "wrong": "✗", "unscored": "?"}
+    designs: list[str]
+    cases: list[CaseResult]
+    differing: set[str]
+
+
+async def bench(report: Report, trials: list[Trial], journal: Journal) -> Bench:
+    """Each case's runs are packed apart, and a browser unpacks only the case that it shows."""
+    price = None
+    with suppress(TurnoutError):  # a price of the user's own is known only by the trials' totals
+        price = price_of(report.priced_as) if report.priced_as else None
+    by_run = {trial.run: trial for trial in trials}
+    places = {case.id: place for place, case in enumerate(report.by_case)}
+    cases: list[Json] = [
+        {name: shown(getattr(case, name)) for name in ("id", "input", "expected")}
+        | {"tags": [shown(tag) for tag in case.tags]}
+        for case in report.by_case
+    ]
+    room = MOST_BYTES
+    order = [places[id] for id in dict.fromkeys([*report.differing, *places])]
+    for place in order:
+        if room < 0:
+            break
+        tallies = report.by_case[place].designs
+        runs = [
+            [
+                await _run(journal, run, by_run.get(run), price) | {"outcome": outcome, "fees": fee}
+                for run, outcome, fee in zip(cell.runs, cell.outcomes, cell.fees, strict=True)
+            ]
+            for cell in map(tallies.__getitem__, report.designs)
+        ]
+        packed = b64encode(gzip.compress(encode(runs).encode(), 6, mtime=0)).decode()
+        cases[place]["runs"] = packed
+        room -= len(packed)
+    return Bench({"designs": [*map(shown, report.designs)], "cases": cases, "first": order[0]})
+
+
+async def _run(journal: Journal, id: str, trial: Trial | None, price: Price | None) -> Json:
+    run: Json = {"id": id}
+    with suppress(TurnoutError):  # it was pruned, or the report comes from another journal
+        run |= replay(await journal.events(await journal.run(id)), price)
+    if trial:  # an outside design reports its totals, and has no frames to add up
+        used = trial.usage
+        run["totals"] = [used.model_calls, used.input_tokens, used.output_tokens]
+    return run

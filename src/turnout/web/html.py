@@ -1,0 +1,58 @@
+"""Templates into pages. Whatever a template is given is shown as text."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from turnout.economics.costs import counted, dollars
+from turnout.text import call_text, plain, text_of
+
+_HERE = Path(__file__).parent
+
+
+def fill(template: str, **values: Any) -> Markup:
+    return Markup(_templates.get_template(template).render(values))
+
+
+def shown(value: object) -> str:
+    if isinstance(value, Markup):
+        return value
+    return "" if value is None else plain(str(value).replace("\r\n", "\n"))
+
+
+def money(amount: float | None) -> str:
+    return "unknown" if amount is None else dollars(amount)
+
+
+@cache
+def _static(name: str) -> Markup:
+    return Markup((_HERE / "static" / name).read_text(encoding="utf-8"))
+
+
+def _policy(scripts: list[str]) -> str:
+    """Should markup ever slip through, it could still neither run nor send anything away."""
+    hashes = (b64encode(sha256(_static(name).encode()).digest()).decode() for name in scripts)
+    allowed = " ".join(f"'sha256-{found}'" for found in hashes) or "'none'"
+    return (
+        f"default-src 'none'; script-src {allowed}; style-src 'unsafe-inline'; img-src data:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'"
+    )
+
+
+_templates = Environment(
+    loader=FileSystemLoader(_HERE / "templates"),
+    autoescape=True,
+    finalize=shown,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(static=_static, policy=_policy, counted=counted, call_text=call_text)
+_templates.filters.update(money=money, text=text_of)

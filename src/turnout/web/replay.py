@@ -1,0 +1,113 @@
+"""A run from the journal, cut into the frames that the bench plays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from turnout.journal.records import Event, Json
+from turnout.journal.steps import Step, ending, steps
+from turnout.models.messages import Usage
+from turnout.models.prices import Price
+from turnout.text import text_of
+from turnout.web.html import shown
+
+MOST_CHARACTERS = 2_000  # of any one text; the journal holds it whole
+_WRAPPERS = ("flow", "attempt")  # these hold stations, and are none themselves
+_STOPS = {
+    "done": "Finished",
+    "waiting": "Waits for a person",
+    "running": "Still running",
+    "hand_off": "Handed off to a person",
+    "limit": "Stopped by its limit",
+    "loop": "Stopped for repeating itself",
+    "tool_failure": "Stopped by a failing tool",
+    "check": "Stopped by its check",
+    "refusal": "The model refused",
+    "unusable": "Stopped after unusable replies",
+    "context": "Out of context",
+    "expired": "Nobody decided in time",
+    "crash": "Crashed",
+    "provider_down": "The provider was down",
+}
+
+
+def stopped_by(status: str, cause: str) -> str:
+    return _STOPS.get(cause) or _STOPS.get(status) or status.replace("_", " ").capitalize()
+
+
+def replay(events: list[Event], price: Price | None = None) -> Json:
+    """With a `price`, fees are the run's tokens at that price."""
+    found = steps(events)
+    around: dict[str, list[Step]] = {"": []}  # each step, after the steps that hold it
+    for step in found:
+        around[step.key] = [*around[step.scope], step]
+    stations: dict[str, Json] = {}
+    agents: dict[str, Json] = {}
+    frames = []
+    # A step is shown when its last event came, so one that holds others follows them.
+    last = {event.key: place for place, event in enumerate(events)}
+    for step in sorted(found, key=lambda step: last[step.key]):
+        if step.kind in (*_WRAPPERS, "ask", "agent") and not (step.error and step.scope):
+            continue
+        frame, holders = _frame(step, price), around[step.key]
+        station = next((s for s in holders if s.kind not in _WRAPPERS), step)
+        if station.scope:
+            drawn = stations.setdefault(station.key, _station(station, len(stations)))
+            frame["station"] = drawn["place"]
+        if agent := next((s for s in reversed(holders) if s.kind == "agent"), None):
+            frame["agent"] = agents.setdefault(agent.key, _agent(agent, len(agents)))["place"]
+        inner = [s for s in holders[:-1] if s.kind in ("check", "step", "tool")]
+        frames.append(frame | ({"inside": _text(inner[-1].name)} if inner else {}))
+    stop = ending(events)
+    status = stop.get("status", "running")
+    output = next((step.output for step in reversed(found) if not step.scope), None)
+    return {
+        "stations": [*stations.values()],
+        "agents": [*agents.values()],
+        "frames": frames,
+        "status": status,
+        "stop": stopped_by(status, stop.get("cause", "")),
+        "said": _text(output if status == "done" else stop.get("reason")),
+    }
+
+
+def _station(step: Step, place: int) -> Json:
+    return {
+        "place": place,
+        "name": "ask the model" if step.name == "ask" else _text(step.name),
+        "by": "model" if step.kind == "agent" else step.by,
+        "output": _text(step.error or step.output)[:200] if step.finished else "did not finish",
+        "broke": bool(step.error) or not step.finished,
+    }
+
+
+def _agent(step: Step, place: int) -> Json:
+    tools = [_text(name) for name in step.details.get("tools", ())]
+    return {"place": place, "tools": tools, "turns": step.details.get("turns")}
+
+
+def _frame(step: Step, price: Price | None) -> Json:
+    frame: Json = {"kind": step.kind, "name": _text(step.name), "by": step.by}
+    said = {"input": step.input if step.kind == "tool" else None, "error": step.error}
+    if step.usage:
+        usage = Usage(**step.usage)
+        cost = price.cost(usage) if price else usage.cost
+        frame |= {"sent": usage.input_tokens, "written": usage.output_tokens, "cost": cost}
+        said["asks"] = ", ".join(name for name, _ in calls_of(step))
+    if not step.error:
+        said["output"] = "passed" if step.kind == "check" and step.finished else step.output
+    if gate := step.details.get("gate"):
+        verdicts = [decision["verdict"] for decision in step.details.get("decisions", ())]
+        said["gate"] = f"Needs a person: {gate}. {', '.join(verdicts).capitalize()}"
+    return frame | {name: _text(value) for name, value in said.items() if value not in (None, "")}
+
+
+def calls_of(step: Step) -> list[tuple[str, str]]:
+    """The tools that a model's reply asks for, each with its arguments as the model wrote them."""
+    return [(call[1], call[2]) for call in step.details.get("message", {}).get("calls", ())]
+
+
+def _text(value: Any) -> str:
+    text = "" if value is None else text_of(value)
+    rest = len(text) - MOST_CHARACTERS
+    return shown(text[:MOST_CHARACTERS]) + (f"… ({rest:,} more characters)" if rest > 0 else "")

@@ -1,0 +1,288 @@
+"""A study's report as a page: the verdict, the evidence for it, and every run behind that."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from turnout.economics.cost_model import Assumptions
+from turnout.economics.costs import counted, dollars, mean
+from turnout.journal.store import JournalLike, open_journal
+from turnout.runtime.threads import run_sync
+from turnout.study.report import Report, Row, Tally
+from turnout.study.text import percent, seconds
+from turnout.study.trial import Trial
+from turnout.web.bench import Grid, bench
+from turnout.web.charts import (
+    COST_FILLS,
+    OUTCOME_FILLS,
+    Axis,
+    Bar,
+    Bars,
+    Line,
+    Lines,
+    Mark,
+    amounts,
+    shares,
+)
+from turnout.web.estimate import chains
+from turnout.web.html import money
+from turnout.web.page import Beside, Cell, Drawn, Facts, Notes, Page, Section, Table
+
+FEWEST_TRIALS = 5  # for a point on the chart of reliability by length
+
+
+def write_html(report: Report, path: str | os.PathLike[str], journal: JournalLike = None) -> None:
+    """Write the report as one file. Its runs are read from the journal that the study ran on."""
+    run_sync(page(report, journal)).write(path)
+
+
+def render(report: Report, journal: JournalLike = None) -> str:
+    return run_sync(page(report, journal)).html()
+
+
+def display(report: Report) -> str:
+    return run_sync(page(report))._repr_html_()
+
+
+async def page(report: Report, journal: JournalLike = None) -> Page:
+    store = open_journal(journal, create=False)
+    trials = report.trials or [*map(Trial.from_json, (await store.trials(report.id)).values())]
+    sections = [*_evidence(report, trials)] if report.cases else []
+    if report.by_case:
+        grid = Grid(list(report.designs), report.by_case, set(report.differing))
+        sections += [
+            Section(
+                "Side by side",
+                [await bench(report, trials, store)],
+                "Two designs on the same request, replayed from the journal.",
+            ),
+            Section("Every trial", [grid], "Choose a cell to open its run on the bench."),
+        ]
+    headline, *rest = re.split(r"(?<=\.) ", report.verdict.headline, maxsplit=1)
+    size = f"{counted(report.cases, 'case')}, {counted(report.repeats, 'repeat')} of each"
+    notes = [*report.notes, *([report.lock["text"]] if report.lock else [])]
+    return Page(
+        "Study",
+        f"{report.name}: {size}",
+        headline,
+        [*rest, *report.verdict.details],
+        report.headline,
+        [_standings(report), Notes(notes)],
+        sections,
+        ["bench.js"] if report.by_case else [],
+    )
+
+
+def _evidence(report: Report, trials: list[Trial]) -> Iterator[Section]:
+    yield _outcomes(report)
+    yield _cost(report)
+    yield _reliability(report, trials)
+    yield _variety(report)
+    yield _models(report)
+    if report.properties:
+        rows = [[p.name, p.evidence, p.points_to or "neither"] for p in report.properties]
+        yield Section("Who should steer", [Table(["property", "evidence", "points to"], rows)])
+
+
+def _scored(report: Report) -> dict[str, Row]:
+    return {name: row for name, row in report.designs.items() if row.cost.all_in is not None}
+
+
+def _standings(report: Report) -> Facts:
+    """The figures that the verdict compares, so reweighted where it is."""
+    cards = {}
+    for name, row in _scored(report).items():
+        own = {"value": row.cost.all_in, "low": row.cost.low, "high": row.cost.high}
+        cost = report.traffic["all_in"][name] if report.traffic else own
+        note = f"all-in a request, {dollars(cost['low'])} to {dollars(cost['high'])}"
+        cards[name] = Cell(dollars(cost["value"]), None, note, name == report.verdict.winner)
+    cards[report.baseline["name"]] = Cell(dollars(report.baseline["all_in"]), note="the baseline")
+    return Facts({} if report.verdict.withheld else cards)
+
+
+def _outcomes(report: Report) -> Section:
+    bars, rows = [], []
+    for name, row in report.designs.items():
+        rates = {fill: rate for fill, of in OUTCOME_FILLS.items() if (rate := row.rates[of])}
+        said = f"{percent(rates['good'].value)}% correct" if rates else "unscored"
+        bars.append(Bar(name, {fill: rate.value for fill, rate in rates.items()}, said))
+        cells = [_rate(row, outcome) for outcome in OUTCOME_FILLS.values()]
+        rows.append([name, *cells, row.crashed, row.harmed, row.unscored, row.trials])
+    headers = ["design", *OUTCOME_FILLS.values(), "crashed", "did harm", "unscored", "trials"]
+    return Section(
+        "Outcomes",
+        [Bars(shares(""), bars, OUTCOME_FILLS), Table(headers, rows)],
+        "An escalated request goes to a person; a wrong one goes out as it is. Under each rate "
+        "stands its 95% interval, which takes the case as its unit.",
+    )
+
+
+def _rate(row: Row, outcome: str) -> Cell | None:
+    rate = row.rates[outcome]
+    note = rate and f"{rate.low:.0%} to {rate.high:.0%}"
+    return rate and Cell(f"{percent(rate.value)}%", rate.value, note or "")
+
+
+def _amount(amount: float | None, note: str = "") -> Cell:
+    return Cell(money(amount), amount, note)
+
+
+def _cost(report: Report) -> Section:
+    bars, parts, effort = [], [], []
+    for name, row in _scored(report).items():
+        cost = row.cost
+        fills = dict(zip(COST_FILLS, (cost.model or 0, cost.people, cost.mistakes), strict=True))
+        bars.append(Bar(name, fills, money(cost.all_in), (cost.low, cost.high)))
+        total = _amount(cost.all_in, f"{dollars(cost.low)} to {dollars(cost.high)}")
+        parts.append([name, *map(_amount, (cost.model, cost.people, cost.mistakes)), total])
+        effort.append([name, *_effort(row)])
+    person = report.baseline["all_in"]
+    bars.append(Bar(report.baseline["name"], {"warn": person}, dollars(person)))
+    highest = max([person, *(row.cost.high for row in _scored(report).values())])
+    escalated, wrong = (money(report.costs[name]) for name in ("escalated", "wrong"))
+    return Section(
+        "All-in cost",
+        [
+            Bars(amounts("", highest), bars, COST_FILLS),
+            Table(["a request", *COST_FILLS.values(), "all-in"], parts, "Cost by its parts"),
+            Table(
+                ["a request", "model calls", "tokens sent", "median fees", "median time"],
+                effort,
+                "Effort",
+            ),
+        ],
+        f"Model fees, plus {escalated} when a person takes over and {wrong} when a wrong reply "
+        f"gets out. {report.flip['text'] if report.flip else ''}",
+    )
+
+
+def _effort(row: Row) -> list[Cell]:
+    time = row.seconds
+    return [
+        Cell(f"{row.model_calls:.1f}", row.model_calls),
+        Cell(f"{row.tokens_sent:,.0f}", row.tokens_sent, f"{row.overhead_tokens:,.0f} fixed"),
+        _amount(row.cost.median, f"worst {money(row.cost.worst)}"),
+        Cell(seconds(time["median"]), time["median"], f"worst {seconds(time['worst'])}"),
+    ]
+
+
+def _reliability(report: Report, trials: list[Trial]) -> Section:
+    rows = report.designs
+    most = max(len(row.pass_k) for row in rows.values())
+    curves = Lines(
+        "pass^k",
+        Axis("k, trials of the same case", most, low=1, whole=True),
+        shares("chance that all k pass"),
+        [Line(name, [*enumerate(row.pass_k, 1)], n) for n, (name, row) in enumerate(rows.items())],
+        caption="A flat line fails on the same cases each time. A falling one is inconsistent.",
+    )
+    ks = [k for k in range(1, most + 1) if most <= 4 or k in (1, 2, 4, most)]
+    table = Table(
+        ["design", *(f"pass^{k}" for k in ks), "recovered"],
+        [[name, *(_pass(row, k) for k in ks), _recovered(row)] for name, row in rows.items()],
+        "Passes and recovery",
+    )
+    modelled = chains(Assumptions())
+    blocks: list[Drawn] = [Beside([curves, table]), Beside([*_lengths(report, trials), modelled])]
+    return Section(
+        "Reliability",
+        blocks,
+        "A trial passes if it is correct, or hands off a case that needed a person. It has "
+        "recovered if it passed after a tool error or a failed check.",
+    )
+
+
+def _pass(row: Row, k: int) -> Cell | None:
+    return Cell(f"{row.pass_k[k - 1]:.2f}", row.pass_k[k - 1]) if row.pass_k[k - 1 :] else None
+
+
+def _recovered(row: Row) -> Cell:
+    signalled, recovered = row.recovery["signalled"], row.recovery["recovered"]
+    return Cell(f"{recovered:,} of {signalled:,}" if signalled else "no errors")
+
+
+def _lengths(report: Report, trials: list[Trial]) -> Iterator[Lines]:
+    sample = {case.id for case in report.by_case if not case.regression}
+    passes: dict[str, dict[int, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for trial in trials:
+        if trial.case in sample and trial.outcome != "unscored":
+            passes[trial.row][trial.usage.model_calls].append(trial.passed)
+    lines = []
+    for style, name in enumerate(report.designs):
+        enough = {n: found for n, found in passes[name].items() if len(found) >= FEWEST_TRIALS}
+        lines.append(Line(name, [(n, mean(enough[n])) for n in sorted(enough)], style))
+    if lengths := [length for line in lines for length, _ in line.points]:
+        yield Lines(
+            "Chain length, as measured",
+            Axis("model calls in a trial", max(lengths), whole=True),
+            shares("trials that passed"),
+            lines,
+            caption=f"Each point has at least {FEWEST_TRIALS} trials. Hard cases also run "
+            "longer, so length alone is not the cause.",
+        )
+
+
+def _variety(report: Report) -> Section:
+    groups = {f"{side}-path": group for side, group in (report.paths or {}).items()}
+    groups |= {f"tag {tag}": group for tag, group in report.tags.items()}
+    groups |= {"regression cases": report.regressions} if report.regressions else {}
+    rows = [
+        [label, group.cases, *(_tally(group.designs[name]) for name in report.designs)]
+        for label, group in groups.items()
+    ]
+    headers = ["all-in a request", "cases", *report.designs]
+    tables = [Table(headers, rows, "By kind of case")] if rows else []
+    if not (found := report.crossover):
+        lead = "The crossover is not measured: it takes two designs, and some off_path cases."
+        return Section("Off the paths", tables, lead)
+    lines = [
+        Line(name, [(0, found["on"][name]["value"]), (1, found["off"][name]["value"])], style)
+        for style, name in enumerate(report.designs)
+        if name in found["on"]
+    ]
+    person = report.baseline["all_in"]
+    lines.append(Line(report.baseline["name"], [(0, person), (1, person)]))
+    marks = [
+        Mark(f"crossover {c['share']:.0%}", c["share"], c["low"], c["high"])
+        for c in found["changes"]
+    ]
+    chart = Lines(
+        "Cost against off-path share",
+        shares("requests that fit no planned path"),
+        amounts("all-in a request", max(cost for line in lines for _, cost in line.points)),
+        lines,
+        marks,
+        "The shaded band is the crossover's 95% interval." if marks else "",
+    )
+    return Section("Off the paths", [Beside([chart, *tables])], found["text"])
+
+
+def _tally(tally: Tally) -> Cell:
+    return _amount(tally.all_in, f"{tally.passed:,}/{tally.scored:,} passed")
+
+
+def _models(report: Report) -> Section:
+    cells = {
+        (row.design, row.model): Cell(
+            money(row.cost.all_in),
+            row.cost.all_in,
+            f"{row.correct:,}/{row.trials - row.unscored:,} correct, fees {money(row.cost.model)}",
+            name == report.verdict.winner,
+        )
+        for name, row in report.designs.items()
+    }
+    designs, models = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    rows = [
+        [model or "the design's own", *(cells.get((design, model)) for design in designs)]
+        for model in models
+    ]
+    return Section(
+        "Designs by models",
+        [Table(["all-in a request", *designs], rows)],
+        "Along a row only the design changes, and down a column only the model."
+        if len(models) > 1
+        else "This study has one model. Give --model twice to tell a design's effect from a model's.",
+    )
