@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict, replace
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +77,6 @@ def command(
     """
     if forecast and replay:
         raise TurnoutError("A replay spends nothing, so there is nothing to forecast.")
-    for path in filter(None, (html, csv)):  # before any money is spent
-        if path.is_dir() or not path.parent.is_dir():
-            raise TurnoutError(f"Cannot write {path}. Name a file in a folder that exists.")
     before = Report.read(baseline) if baseline else None
     loaded = load(study, Study)
     if replay:
@@ -101,6 +97,8 @@ def command(
         "traffic_off_path": traffic_off_path,
     }
     loaded = replace(loaded, **{name: value for name, value in given.items() if value is not None})
+    inputs = [loaded.file, loaded.cases_file, loaded.regressions_file, record, replay, baseline]
+    _check_outputs([html, csv], inputs)  # before any money is spent
     # What the designs print must not end up in the report.
     with redirect_stdout(sys.stderr), Progress(ask=not yes, forecast_only=forecast) as watch:
         report = loaded.run_sync(
@@ -109,20 +107,34 @@ def command(
     if forecast and watch.expected:
         print_json(asdict(watch.expected)) if json else say(watch.expected.text)
         return 0
+    if not json:  # first, so that nothing below can lose what was paid for
+        say(render(report, full=full))
     if csv:
         report.write_csv(csv)
     if html:
-        import_module("turnout.web.report").write_html(report, html)
-    if not json:
-        say(render(report, full=full))
+        from turnout.web.report import write_html
+
+        write_html(report, html)
     changes = against(report, before) if before else {}
     if json:
         compared = {"against": {name: c.to_json() for name, c in changes.items()}} if before else {}
         print_json(report.to_json() | compared)
-    for name, change in {} if json else changes.items():
-        worse = f" Worst cases: {', '.join(change.worse[:5])}." if change.regressed else ""
-        say(f"{name} against {baseline}: {change.text}{worse}")
-    if before and (not report.finished):
+    elif changes:
+        say(f"\nAgainst {baseline}:")
+        for name, change in changes.items():
+            worse = f" Worst cases: {', '.join(change.worse[:5])}." if change.regressed else ""
+            say(f"{name}: {change.text}{worse}")
+    if before and not report.finished:
         print("turnout: too little was scored to pass the baseline.", file=sys.stderr)
         return 1
     return int(any(change.regressed for change in changes.values()))
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.is_dir() or not path.parent.is_dir():
+            raise TurnoutError(f"Cannot write {path}. Name a file in a folder that exists.")
+        if path.resolve() in taken:
+            raise TurnoutError(f"That would overwrite {path}, which this study uses. Name another.")
+        taken.add(path.resolve())

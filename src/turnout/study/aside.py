@@ -12,17 +12,18 @@ from turnout.runtime.result import Result
 from turnout.runtime.run import start
 from turnout.runtime.state import Options
 
-beside_trial: ContextVar[Callable[[str], Options] | None] = ContextVar("beside", default=None)
+beside_trial: ContextVar[Callable[[str, str], Options] | None] = ContextVar("beside", default=None)
 
 
 async def run_aside(
-    design: Design[Any], input: Any, role: str, model: ModelLike | None = None
+    design: Design[Any], input: Any, role: str, model: ModelLike | None = None, note: str = ""
 ) -> Result[Any]:
     """Run a design under the current trial's recording and spending cap, with its fees apart.
 
-    With no `model` it uses the trial's. Outside a study it is an ordinary run.
+    With no `model` it uses the trial's. The report shows each `note` once. Outside a study it is
+    an ordinary run.
     """
     beside = beside_trial.get()
-    options = beside(role) if beside else Options()
+    options = beside(role, note) if beside else Options()
     options.model = model or options.model
     return await start(design, input, options)

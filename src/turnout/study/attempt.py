@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from collections.abc import Callable
 from contextlib import (
     AsyncContextDecorator,
@@ -11,14 +12,16 @@ from contextlib import (
     ContextDecorator,
     asynccontextmanager,
     contextmanager,
+    suppress,
 )
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from turnout.errors import SetupError
+from turnout.errors import SetupError, TurnoutError
 from turnout.journal.records import Item
 from turnout.journal.store import Journal
 from turnout.models.model import Model
@@ -34,6 +37,7 @@ from turnout.study.aside import beside_trial
 from turnout.study.cases import Case
 from turnout.study.customer import Customer
 from turnout.study.meter import CapReached, Meter, Wallet
+from turnout.study.tables import tidy
 from turnout.study.trial import Trial
 
 if TYPE_CHECKING:
@@ -99,7 +103,8 @@ class Attempt:
             )
             cleanup.callback(beside_trial.reset, beside_trial.set(self._beside))
             # A design that changes its input must not change it for the next trial.
-            self.result = await start(self.entry.design, deepcopy(self.case.input), options)
+            input = deepcopy(input_for(self.entry.design, self.case))
+            self.result = await start(self.entry.design, input, options)
             try:
                 if study.customer or self.case.conversation:
                     await self._converse(options)
@@ -115,7 +120,9 @@ class Attempt:
         tape = recording and recording.tape(design, self.entry.model_name, *place)
         return Meter(self.bench.wallet, tape)
 
-    def _beside(self, role: str) -> Options:
+    def _beside(self, role: str, note: str) -> Options:
+        if note and note not in self.trial.notes:
+            self.trial.notes.append(note)
         name = f"{role}-{len(self.asides) + 1}"
         self.asides.append(meter := self._meter(f"{self.entry.design_name}/{name}"))
         id, journal = f"{self.trial.run}-{name}", self.bench.journal
@@ -192,20 +199,38 @@ class Attempt:
         trial.seconds = result.seconds + (meter.tape.replayed_seconds if meter.tape else 0)
         trial.subagents = sum(step.kind == "agent" and step.by == "model" for step in steps)
         trial.errors = sum(step.kind in ("tool", "check") and bool(step.error) for step in steps)
-        tools = [step.name for step in steps if step.kind == "tool"]
+        tools = [step.name for step in steps if step.kind == "tool" and step.by == "model"]
         trial.route = digest(*tools, size=4) if tools else ""
         # An outside design's calls pass no meter.
         self.bench.wallet.spent += max((trial.usage.cost or 0) - meter.cost, 0)
 
 
+def input_for(design: Design[Any], case: Case) -> Any:
+    """A cell of JSON is parsed when it is read, and a design that takes text gets it as text."""
+    try:
+        design.accept(case.input)
+    except TurnoutError as error:
+        if isinstance(case.input, dict | list):
+            with suppress(TurnoutError):
+                if isinstance(design.accept(text := as_text(case.input)), str):
+                    return text
+        raise SetupError(f'Case "{case.id}": {error}') from None
+    return case.input
+
+
 def matches(output: Any, expected: Any) -> bool:
-    """The default grader. A file's cell is text, so `42` and `"42"` are the same answer."""
-    if output == expected:
+    """The default grader. A cell has no type, so `42`, `42.0` and `"42"` are the same answer."""
+    if output == expected or jsonable(output) == jsonable(expected):
         return True
-    if isinstance(expected, str):
-        text = as_text(output).strip()
-        return text == (expected.lower() if isinstance(output, bool) else expected)
-    return bool(jsonable(output) == jsonable(expected))
+    texts = [tidy(as_text(value)) for value in (output, expected)]
+    if isinstance(output, bool) or isinstance(expected, bool):
+        return texts[0].lower() == texts[1].lower()
+    if isinstance(output, Real | Decimal) or isinstance(expected, Real | Decimal):
+        with suppress(ArithmeticError):
+            return Decimal(texts[0]) == Decimal(texts[1])
+        if isinstance(expected, str) and re.fullmatch(r"\W*\d[\d\W]*", expected):  # 1,250 or $12
+            raise Unscorable(f"The expected {expected!r} is no plain number. Write it as 1250.5.")
+    return texts[0] == texts[1]
 
 
 async def _consult(who: str, fn: Callable[..., Any], *arguments: Any) -> Any:

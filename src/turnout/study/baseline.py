@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from turnout.economics.costs import Costs, Scored
+from dataclasses import replace
+
+from turnout.economics.costs import Costs, Scored, counted
 from turnout.economics.regression import Regression, regression
 from turnout.errors import TurnoutError
 from turnout.study.report import Report
@@ -24,15 +26,25 @@ def against(report: Report, baseline: Report) -> dict[str, Regression]:
             f"The baseline is priced as {baseline.priced_as or 'it ran'}, and this run as "
             f"{report.priced_as or 'it ran'}. Give both the same --price-as."
         )
+    # Cases with no id are numbered, so a row put in above would pair each with its neighbour.
+    asked = {case.id: (case.input, case.expected) for case in baseline.by_case}
+    same = {case.id for case in report.by_case if asked.get(case.id) == (case.input, case.expected)}
     costs, alpha = Costs(**report.costs), 0.05 / len(names)  # type: ignore[arg-type]
-    return {n: regression(_scored(baseline, n), _scored(report, n), costs, alpha) for n in names}
+    found = {
+        name: regression(_scored(baseline, name, same), _scored(report, name, same), costs, alpha)
+        for name in names
+    }
+    if left_out := len(report.by_case) - len(same):
+        note = f" Left out, as new or changed: {counted(left_out, 'case')}."
+        found = {name: replace(each, text=each.text + note) for name, each in found.items()}
+    return found
 
 
-def _scored(report: Report, name: str) -> list[Scored]:
+def _scored(report: Report, name: str, cases: set[str]) -> list[Scored]:
     return [
         Scored(case.id, outcome, fees, approvals, harmed)
         for case in report.by_case
-        if (cell := case.designs.get(name))
+        if case.id in cases and (cell := case.designs.get(name))
         for outcome, fees, approvals, harmed in zip(
             cell.outcomes, cell.fees, cell.approvals, cell.harmed, strict=False
         )

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from turnout.errors import TurnoutError
-from turnout.study.tables import PathLike, Row, Table, column_key, read_table
+from turnout.study.tables import PathLike, Row, Table, column_key, read_table, tidy
 
 _FLAGS = ("needs_person", "off_path", "regression")
 _OTHERS = ("id", "tags", "conversation", *_FLAGS)
@@ -42,9 +42,9 @@ class Case:
 
     def __post_init__(self) -> None:
         tags = re.split(r"[,;|\n]", self.tags) if isinstance(self.tags, str) else self.tags
-        cleaned = dict.fromkeys(filter(None, (str(tag).strip() for tag in tags)))
+        cleaned = dict.fromkeys(filter(None, (tidy(str(tag)) for tag in tags)))
         object.__setattr__(self, "tags", tuple(cleaned))
-        object.__setattr__(self, "id", str(self.id).strip())
+        object.__setattr__(self, "id", tidy(str(self.id)))
         for name in _FLAGS:
             if (value := getattr(self, name)) not in (True, False, None):
                 raise TurnoutError(f"Case({name}={value!r}): give True or False.")
@@ -57,8 +57,11 @@ def read_cases(
     table = read_table(path, [input_column])
     keys = {name: table.find(name) for name in _OTHERS}
     keys["tags"] = keys["tags"] or table.find("tag")
-    keys["input"] = table.require(input_column, "--input-column")
-    keys["expected"] = table.find(expected_column)
+    named = {"input": table.require(input_column, "--input-column")}
+    named["expected"] = table.find(expected_column) or ""
+    # `--input-column conversation` must not also start a conversation. Only an id can be both.
+    keys = {n: key if n == "id" or key not in named.values() else None for n, key in keys.items()}
+    keys |= {name: key or None for name, key in named.items()}
     if expected_column != "expected":
         table.require(expected_column, "--expected-column")
     extra = {key: name for key, name in table.columns.items() if key not in keys.values()}
@@ -99,7 +102,10 @@ def _refuse_misspelling(table: Table, extra: dict[str, str], missing: list[str])
 def _case(row: Row, keys: dict[str, str | None], extra: dict[str, str]) -> Case:
     input, id, tags = row.get(keys["input"]), row.get(keys["id"]), row.get(keys["tags"])
     if input is None:
-        raise TurnoutError(f'{row.where} has nothing under "{keys["input"]}". Fill or delete it.')
+        rest = ", ".join(str(cell) for cell in row.cells.values() if cell)
+        raise TurnoutError(
+            f'{row.where} ({rest:.40}) has nothing under "{keys["input"]}". Fill or delete it.'
+        )
     conversation = row.get(keys["conversation"])
     return Case(
         id="" if id is None else id,

@@ -1,20 +1,18 @@
-"""The sentences of a report, other than its verdict."""
+"""A report's first line and its notes."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from turnout.economics.costs import counted, dollars
-from turnout.study.report import Property, Report
+from turnout.study.report import Report
 from turnout.study.trial import Trial
 
 if TYPE_CHECKING:
     from turnout.study.summary import Evidence
 
 Source = Literal["live", "recorded", "scripted", "none"]
-FEW = 10  # fewer events than this point nowhere
 
 
 def provenance(evidence: Evidence) -> tuple[Source, list[str], str]:
@@ -57,6 +55,8 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
         words = {"escalated": "a hand-off", "wrong": "a wrong reply"}
         prices = " and ".join(f"${getattr(costs, n):g} for {words[n]}" for n in costs.assumed)
         yield f"Assumed, not measured: {prices}. Give your own with Costs(escalated=, wrong=)."
+    if evidence.study.harm and costs.harm is None:
+        yield "Assumed: a wrong action costs as much as a wrong reply. Give Costs(harm=)."
     if unpriced := [n for n, r in rows.items() if r.cost.model is None and r.trials > r.unscored]:
         yield f"Unknown fees are left out of all-in cost, for {', '.join(unpriced)}."
     for name in rows:
@@ -73,68 +73,10 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
         yield f"{name} is an outside design ({kind}): Turnout's gates do not cover its tools.{live}"
     if aside := sum(trial.aside_cost for trial in report.trials):
         yield f"Judging and simulating cost {dollars(aside)} in all, which is in no design's cost."
-    if callable(note := getattr(evidence.study.grade, "note", None)) and (text := note()):
-        yield text
+    yield from dict.fromkeys(note for trial in report.trials for note in trial.notes)
 
 
 def _faults(name: str, what: str, trials: list[Trial], kind: str) -> Iterator[str]:
     if hit := [t for t in trials if (t.crashed if kind == "crashed" else t.outcome == kind)]:
         reason = " ".join(hit[0].reason.split())[:160]
         yield f"{name}: {len(hit)} of {len(trials)} trials {what}. First {hit[0].run}: {reason}"
-
-
-def properties(report: Report, rows: dict[str, list[Trial]]) -> list[Property]:
-    """The four things that decide who should steer, and what this study shows of each."""
-    if report.verdict.withheld:
-        return []
-    return [_variety(report), _feedback(report), _price(report), _volume(report, rows)]
-
-
-def _variety(report: Report) -> Property:
-    if not (report.paths and report.crossover):
-        return Property("variety", "not measured: it takes two designs, and off_path cases", "")
-    off = report.paths["off"]
-    evidence = f"{off.cases} of {report.cases} cases are off-path"
-    cheapest = _least({name: tally.all_in for name, tally in off.designs.items()})
-    return Property("variety", evidence, cheapest)
-
-
-def _feedback(report: Report) -> Property:
-    seen = {n: row.recovery for n, row in report.designs.items() if row.recovery["signalled"]}
-    if not seen:
-        return Property("feedback", "no tool error or failed check came up to recover from", "")
-    shares = ", ".join(f"{n} {r['recovered']}/{r['signalled']}" for n, r in seen.items())
-    enough = {n: -r["recovered"] / r["signalled"] for n, r in seen.items() if r["signalled"] >= FEW}
-    evidence = f"recovered after a tool error or failed check: {shares} (silent errors not counted)"
-    return Property("feedback", evidence, _least(enough) if len(enough) > 1 else "")
-
-
-def _price(report: Report) -> Property:
-    mistakes = {name: row.cost.mistakes for name, row in report.designs.items()}
-    low, high = min(mistakes.values()), max(mistakes.values())
-    if not high:
-        return Property("price of an error", "no design was wrong on these cases", "")
-    span = dollars(low) if low == high else f"{dollars(low)} to {dollars(high)}"
-    return Property("price of an error", f"mistakes cost {span} a request", _least(mistakes))
-
-
-def _volume(report: Report, rows: dict[str, list[Trial]]) -> Property:
-    """The design that calls the model most has the most to gain from being turned into code."""
-    name = max(report.designs, key=lambda name: report.designs[name].model_calls)
-    routes = Counter(
-        trial.route for trial in rows[name] if trial.outcome == "correct" and trial.route
-    )
-    if routes.total() < FEW:
-        return Property(
-            "volume", f"too few correct trials of {name} call tools to show a route", ""
-        )
-    share = routes.most_common(1)[0][1] / routes.total()
-    evidence = f"{share:.0%} of {name}'s correct trials that call tools take one route"
-    return Property("volume", evidence, "code for that route" if share > 0.5 else "")
-
-
-def _least(values: dict[str, float | None] | dict[str, float]) -> str:
-    """The names with the lowest value, or "" if nothing tells them apart."""
-    known = {name: round(value, 9) for name, value in values.items() if value is not None}
-    least = [name for name, value in known.items() if value == min(known.values())]
-    return " or ".join(least) if len(least) < len(known) else ""

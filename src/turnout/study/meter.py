@@ -62,6 +62,14 @@ class Wallet:
         self._held.append(worst)
         return worst
 
+    def reserve_share(self, parts: int) -> float | None:
+        """Set aside an equal share of what is free, for one of `parts` spenders elsewhere."""
+        if self.cap is None:
+            return None
+        free = max(self.cap - self.spent - sum(self._held), 0.0)
+        self._held.append(free / max(parts - len(self._held), 1))
+        return self._held[-1]
+
     def settle(self, held: float, cost: float | None) -> None:
         self.spent += held if cost is None else cost
         if self.cap is not None:

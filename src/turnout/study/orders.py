@@ -2,50 +2,90 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import asdict, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turnout.errors import SetupError
 from turnout.journal.records import Json
 from turnout.journal.store import JournalLike, open_journal
 from turnout.models.model import Model, resolve
+from turnout.models.recording import Recording
 from turnout.study.attempt import Attempt, Bench, Entry
 from turnout.study.cases import Case
 from turnout.study.fingerprint import fingerprint
-from turnout.study.meter import Wallet
+from turnout.study.meter import CapReached, Wallet
+from turnout.study.trial import Runner, Trial
 
 if TYPE_CHECKING:
     from turnout.study.study import Study
 
+FORMAT = 1
 
-def order_for(study: Study, entry: Entry, case: Case, repeat: int) -> Json:
-    """A case from a file travels whole. One made in Python is named, since JSON loses its types."""
-    return {
+
+async def run_elsewhere(
+    runner: Runner, bench: Bench, entry: Entry, case: Case, repeat: int
+) -> Trial:
+    """Under a spending cap, each order in flight may spend an equal share of what is left."""
+    study, wallet, recording = bench.study, bench.wallet, bench.recording
+    allowance = wallet.reserve_share(study.concurrency)
+    order = {
+        "format": FORMAT,
         "code": study.first_fingerprint,
         "row": entry.name,
         "design": entry.design_name,
         "model": entry.model and entry.model.to_json(),
+        # A case from a file travels whole. One made in Python is named: JSON would lose its types.
         "case": asdict(case) if study.cases_file else {"id": case.id, "hash": fingerprint(case)},
         "repeat": repeat,
+        "replay": recording and os.path.relpath(recording.path, _folder(study)),
+        "allowance": allowance,
     }
+    answer: Json = {}
+    try:
+        answer = await runner(order)
+    finally:
+        wallet.settle(allowance or 0.0, answer.get("spent"))
+    if "capped" in answer:
+        raise CapReached(f"{answer['capped']}, more than that trial's share of the rest")
+    return Trial.from_json(answer["trial"])
 
 
 async def run_order(study: Study, order: Json, journal: JournalLike = None) -> Json:
     """Run the trial that an order names. Each call has a fresh world, so it is safe to retry."""
-    case = _case(study, order["case"])
-    if order["code"] != study.first_fingerprint or case is None:
+    same = order.get("format") == FORMAT and order["code"] == study.first_fingerprint
+    if not same or (case := _case(study, order["case"])) is None:
         raise SetupError(
             "This worker's copy of the study is not the one that sent the trial. Give both the "
-            "same code, cases and version of Python, and start the worker again."
+            "same code, cases and versions of Python and Turnout, and start the worker again."
         )
     models = []
     if sent := order["model"]:
         own = (model for model in map(resolve, study.models) if model.to_json() == sent)
         models = [next(own, None) or Model.from_json(sent)]  # its own has the key
     entry = next(e for e in study.entries(models) if e.design_name == order["design"])
-    bench = Bench(study, open_journal(journal), Wallet())
-    trial = await Attempt(bench, replace(entry, name=order["row"]), case, order["repeat"]).run()
-    return trial.to_json()
+    recording = None
+    if order["replay"]:
+        path = _folder(study) / order["replay"]
+        recording = _recording(path, path.exists() and path.stat().st_mtime_ns)
+    bench = Bench(study, open_journal(journal), Wallet(order["allowance"]), recording)
+    try:
+        trial = await Attempt(bench, replace(entry, name=order["row"]), case, order["repeat"]).run()
+    except CapReached as cap:
+        return {"capped": str(cap), "spent": bench.wallet.spent}
+    return {"trial": trial.to_json(), "spent": bench.wallet.spent}
+
+
+def _folder(study: Study) -> Path:
+    """A recording is found from here, since a worker's copy of the project may lie elsewhere."""
+    return study.file.parent if study.file else Path.cwd()
+
+
+@lru_cache(maxsize=4)
+def _recording(path: Path, changed: int) -> Recording:
+    return Recording.replay(path)
 
 
 def _case(study: Study, sent: Json) -> Case | None:

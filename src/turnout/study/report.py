@@ -163,7 +163,8 @@ class Report:
 
     def write_csv(self, path: PathLike) -> None:
         """One line for each trial. No text in it is taken for a formula."""
-        own = ["outcome", "passed", "crashed", "harmed", "approvals", "seconds", "run", "output", "reason"]
+        own = ["outcome", "passed", "crashed", "harmed", "approvals", "subagents", "seconds"]
+        own += ["run", "output", "reason"]
         used = ["model_calls", "input_tokens", "output_tokens", "cost"]
         rows = (
             [t.row, t.case, t.repeat + 1]
@@ -181,7 +182,7 @@ class Report:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        return str(import_module("turnout.web.report").render(self))
+        return str(import_module("turnout.web.report").display(self))
 
 
 def _plain(value: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import os
 import random
@@ -14,17 +13,19 @@ from typing import TYPE_CHECKING
 from turnout.economics.costs import counted, dollars, mean
 from turnout.economics.stopping import Plan, stopping_plan
 from turnout.economics.verdict import MOST_UNSCORED
-from turnout.errors import SetupError, TurnoutError
+from turnout.errors import SetupError
 from turnout.journal.lease import Redactor
 from turnout.journal.records import Json
 from turnout.journal.store import JournalLike, open_journal
 from turnout.models.model import Model, ModelLike, price_of
 from turnout.models.recording import Recording
-from turnout.study.attempt import Attempt, Bench, Entry
+from turnout.study.attempt import Attempt, Bench, Entry, input_for
+from turnout.study.batch import in_parallel
 from turnout.study.cases import Case
 from turnout.study.fingerprint import fingerprint
+from turnout.study.lock import lock_status
 from turnout.study.meter import CapReached, Wallet
-from turnout.study.orders import order_for
+from turnout.study.orders import run_elsewhere
 from turnout.study.report import FORMAT, Report
 from turnout.study.summary import Evidence, summarize
 from turnout.study.tables import PathLike
@@ -84,8 +85,8 @@ class Sitting:
     ) -> None:
         if sum(map(bool, (record, replay, reuse, fresh))) > 1:
             raise SetupError("Give just one of record, replay, reuse and fresh.")
-        if runner and (record or replay):
-            raise SetupError("A recording is one file, so its trials cannot run on workers.")
+        if runner and record:
+            raise SetupError("Workers cannot record into one file. Record on one process.")
         self.study, self.runner, self.watch = study, runner, watch
         self.reuse, self.fresh = reuse, fresh
         self.cases = {case.id: case for case in study.read_cases()}
@@ -124,10 +125,13 @@ class Sitting:
             )
         for design in {entry.design for entry in self.entries}:  # before any money is spent
             for case in cases:
-                try:
-                    design.accept(case.input)
-                except TurnoutError as error:
-                    raise SetupError(f'Case "{case.id}": {error}') from None
+                input_for(design, case)
+        played = [case.id for case in cases if isinstance(case.conversation, str)]
+        if played and study.customer is None:
+            raise SetupError(
+                f'Case "{played[0]}" has text under "conversation". To have a model play that '
+                'customer, give Study(customer=Customer()). To script one, write ["a", "list"].'
+            )
         sides = {bool(case.off_path) for case in cases if not case.regression}
         if study.traffic_off_path is not None and len(sides) < 2:
             raise SetupError(
@@ -136,6 +140,7 @@ class Sitting:
             )
 
     async def run(self) -> Report:
+        lock = lock_status(self.study, [*self.cases.values()], self.evidence.priced_as)
         self.evidence.id = await self._take_up()
         plan = self._plan()
         self.evidence.alpha = plan.alpha
@@ -153,6 +158,7 @@ class Sitting:
         self.evidence.trials += await self._past_failures()
         self.evidence.notes += self._notes()
         report = summarize(self.evidence)
+        report.lock = lock
         lost = Counter(trial.row for trial in report.trials if trial.outcome == "unscored")
         allowed = MOST_UNSCORED * len(report.trials) / len(self.entries)
         report.finished = not self.stopped and all(count <= allowed for count in lost.values())
@@ -172,7 +178,7 @@ class Sitting:
         if last and state and not (self.fresh or self.recording):
             if self.reuse or not state["finished"]:
                 for trial in map(Trial.from_json, (await self.journal.trials(last)).values()):
-                    self.wallet.spent += (trial.usage.cost or 0) + trial.aside_cost
+                    self.wallet.spent += trial.spent
                     if trial.outcome != "unscored" and trial.repeat < self.study.repeats:
                         self.done[trial.key] = trial
                 self.wallet.spent = max(self.wallet.spent, state["spent"])
@@ -217,36 +223,34 @@ class Sitting:
         fees: dict[str, list[float]] = {entry.name: [] for entry in self.entries}
         scored = [trial for trial in self.done.values() if trial.outcome != "unscored"]
         for trial in scored:
-            fees[trial.row].append((trial.usage.cost or 0) + trial.aside_cost)
+            fees[trial.row].append(trial.spent)
         known = all(fees.values()) and all(trial.usage.cost is not None for trial in scored)
         whole = mean(map(mean, fees.values())) * self.total if known else None
         forecast = Forecast(whole, sum(map(sum, fees.values())), len(scored), self.total)
         if not self.stopped and not self.watch.forecast(forecast):
-            self.stopped = "It was stopped at the forecast"
+            self.stopped = "It was stopped at the forecast. Run it again to continue."
 
     async def _run_all(self, slots: Sequence[Slot]) -> None:
-        owed = iter([s for s in slots if (s[0].name, s[1].id, s[2]) not in self.done])
-        count = min(self.study.concurrency, len(slots))
-        workers = [asyncio.create_task(self._work(owed)) for _ in range(count)]
-        try:
-            await asyncio.gather(*workers)
-        finally:
-            for worker in workers:
-                worker.cancel()
-            await asyncio.gather(*workers, return_exceptions=True)
+        owed = (s for s in slots if (s[0].name, s[1].id, s[2]) not in self.done)
+        await in_parallel(self._work, owed, self.study.concurrency)
 
-    async def _work(self, owed: Iterator[Slot]) -> None:
-        while not self.stopped and (slot := next(owed, None)):
-            try:
-                trial = await self._try(*slot)
-            except CapReached as cap:
-                spent, most = dollars(self.wallet.spent), dollars(self.wallet.cap or 0)
-                self.stopped = f"It has spent {spent} of its cap of {most}, and {cap}"
-                return
-            key = json.dumps(trial.key)
-            await self.journal.save_trial(self.evidence.id, key, trial.to_json(), self.redact)
-            self.done[trial.key] = trial
-            self._tell()
+    async def _work(self, slot: Slot) -> None:
+        if self.stopped:
+            return
+        try:
+            trial = await self._try(*slot)
+        except CapReached as cap:
+            spent, most = dollars(self.wallet.spent), dollars(self.wallet.cap or 0)
+            self.stopped = (
+                f"It has spent {spent} of its cap of {most}, and {cap}. Run it again with a "
+                "higher --max-dollars to continue."
+            )
+            return
+        await self.journal.save_trial(
+            self.evidence.id, json.dumps(trial.key), trial.to_json(), self.redact
+        )
+        self.done[trial.key] = trial
+        self._tell()
 
     async def _try(self, entry: Entry, case: Case, repeat: int) -> Trial:
         wallet = self.wallet
@@ -255,8 +259,7 @@ class Sitting:
         if self.runner is None:
             trial = await Attempt(self.bench, entry, case, repeat).run()
         else:
-            trial = Trial.from_json(await self.runner(order_for(self.study, entry, case, repeat)))
-            wallet.spent += (trial.usage.cost or 0) + trial.aside_cost
+            trial = await run_elsewhere(self.runner, self.bench, entry, case, repeat)
         if wallet.cap is not None and trial.usage.cost is None and not trial.calls:
             raise SetupError(f"{entry.name} reports no fees, so the spending cap cannot hold.")
         trial.reason, trial.output = self.redact.text(trial.reason), self.redact.text(trial.output)
@@ -276,7 +279,7 @@ class Sitting:
     def _notes(self) -> Iterator[str]:
         share = f"{len(self.evidence.trials):,} of {self.total:,} trials"
         if self.stopped:
-            yield f"The study is unfinished, at {share}. {self.stopped}. Run it again to continue."
+            yield f"The study is unfinished, at {share}. {self.stopped}"
         elif len(self.evidence.trials) < self.total:
             yield f"The study stopped early, at {share}, since the verdict was settled."
         if self.kept:

@@ -29,7 +29,7 @@ from turnout.study.fingerprint import fingerprint
 from turnout.study.report import Report
 from turnout.study.sitting import Sitting, Watch
 from turnout.study.tables import PathLike
-from turnout.study.trial import Runner, Without
+from turnout.study.trial import Runner
 
 if TYPE_CHECKING:
     from turnout.runtime.result import Result
@@ -132,6 +132,8 @@ class Study:
         if not isinstance(self.models, list | tuple):
             object.__setattr__(self, "models", [self.models] if self.models else [])
         if not isinstance(self.cases, str | os.PathLike):
+            if not isinstance(self.cases, Iterable):
+                raise SetupError("Study(cases=) takes a file's path, or [Case(input=...)].")
             object.__setattr__(self, "cases", with_ids(self.cases))
 
     async def run(self, **options: Unpack[RunOptions]) -> Report:
@@ -179,22 +181,36 @@ class Study:
         beside = self.file.parent / given if self.file else given
         return given if given.exists() and not beside.exists() else beside
 
+    @property
+    def regressions_file(self) -> Path | None:
+        """Where `turnout cases add` keeps past failures, so that it never rewrites a user's file."""
+        beside = self.cases_file or self.file
+        return beside and beside.with_suffix(".regressions.jsonl")
+
     def read_cases(self) -> list[Case]:
+        """The study's own cases, and then the past failures that were added to it."""
         if path := self.cases_file:
-            return read_cases(path, self.input_column, self.expected_column)
-        if not self.cases:
+            cases = read_cases(path, self.input_column, self.expected_column)
+        else:
+            cases = list(self.cases)  # type: ignore[arg-type]
+        if (added := self.regressions_file) and added.is_file() and added.read_bytes().strip():
+            cases = with_ids([*cases, *(replace(c, regression=True) for c in read_cases(added))])
+        if not cases:
             raise SetupError("The study has no cases. Give it a file, or [Case(input=...)].")
-        return list(self.cases)  # type: ignore[arg-type]
+        return cases
 
     def entries(self, models: Sequence[Model] | None = None) -> list[Entry]:
         """The rows of the report: each design on each model."""
         models = self.resolved_models() if models is None else models
         entries = []
-        for name, given in self.designs.items():
-            design, without = (given.design, given.steps) if type(given) is Without else (given, ())
+        for name, design in self.designs.items():
+            if not callable(design):
+                raise SetupError(
+                    f'The design "{name}" is {design!r:.40}. Give a flow, an agent or a function.'
+                )
             for model in models or [None]:  # type: ignore[list-item]
                 row = f"{name}@{model}" if len(models) > 1 else name
-                entries.append(Entry(row, name, as_design(design), model, frozenset(without)))
+                entries.append(Entry(row, name, as_design(design), model))
         return entries
 
     def resolved_models(self) -> list[Model]:
@@ -207,11 +223,11 @@ class Study:
     def fingerprints(
         self, cases: Sequence[Case] | None = None, *, portable: bool = False
     ) -> dict[str, str]:
-        """SHA-256 of each part that decides the outcome."""
+        """SHA-256 of each part that decides the verdict."""
         rule = (self.repeats, self.stop_early, self.traffic_off_path)
         parts = {
             **self.code,
-            "cases": cases or self.read_cases(),
+            "cases": [case for case in cases or self.read_cases() if not case.regression],
             "costs": self.costs,
             "rule": rule,
         }

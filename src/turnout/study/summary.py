@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import median
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,7 @@ from turnout.runtime.values import as_text
 from turnout.study import findings
 from turnout.study.attempt import PREVIEW, Entry
 from turnout.study.cases import Case
+from turnout.study.properties import properties
 from turnout.study.report import CaseResult, CaseTally, Cost, Group, Report, Row, Tally
 from turnout.study.trial import OUTCOMES, Trial
 
@@ -54,6 +55,12 @@ class Evidence:
         return rows
 
     @property
+    def costs(self) -> Costs:
+        """With a harm check, harm has a price, so that intervals allow for harm not yet seen."""
+        costs = self.study.costs
+        return replace(costs, harm=costs.wrong) if self.study.harm and costs.harm is None else costs
+
+    @property
     def off_path(self) -> frozenset[str]:
         return frozenset(case.id for case in self.cases.values() if case.off_path)
 
@@ -66,12 +73,21 @@ class Evidence:
         rows = rows or self.sample(self.priced())
         scored = {name: _scored(trials) for name, trials in rows.items()}
         lost = {name: len(rows[name]) - len(scored[name]) for name in rows}
-        costs = self.study.costs
-        return verdict(scored, costs, alpha=self.alpha, unscored=lost, traffic=self.traffic)
+        shared = set.intersection(*({trial.case for trial in found} for found in scored.values()))
+        if all(case.regression for case in self.cases.values()):
+            return Verdict(
+                "No verdict: past failures are no fair sample of traffic.", withheld=True
+            )
+        if self.traffic and shared and (shared <= self.off_path or not shared & self.off_path):
+            return Verdict(
+                "No verdict: reweighting needs scored cases both on and off the paths.",
+                withheld=True,
+            )
+        return verdict(scored, self.costs, alpha=self.alpha, unscored=lost, traffic=self.traffic)
 
 
 def summarize(evidence: Evidence) -> Report:
-    study, costs, trials = evidence.study, evidence.study.costs, evidence.priced()
+    study, costs, trials = evidence.study, evidence.costs, evidence.priced()
     rows = evidence.sample(trials)
     scored = {name: _scored(found) for name, found in rows.items()}
     by_case = _by_case(evidence, trials)
@@ -97,7 +113,7 @@ def summarize(evidence: Evidence) -> Report:
         priced_as=evidence.priced_as,
         costs={name: getattr(costs, name) for name in ("escalated", "wrong", "approval", "harm")},
         baseline={"name": BASELINE, "all_in": costs.escalated},
-        designs={entry.name: _row(entry, rows[entry.name], costs) for entry in evidence.entries},
+        designs={entry.name: _row(entry, rows[entry.name], evidence) for entry in evidence.entries},
         verdict=decided,
         tags={tag: _group(cases) for tag, cases in tagged.items()},
         by_case=by_case,
@@ -105,13 +121,13 @@ def summarize(evidence: Evidence) -> Report:
         paths={"on": _group(on), "off": _group(off)} if on and off else None,
         crossover=crossing and crossing.to_json(),
         flip=None if decided.withheld else _flip(evidence, scored),
-        traffic=_traffic(evidence, scored, len(off) / (len(sample) or 1)),
+        traffic=None if decided.withheld else _traffic(evidence, scored, len(off) / len(sample)),
         regressions=_group(failures) if failures else None,
         properties=[],
         notes=[],
         trials=trials,
     )
-    report.properties = findings.properties(report, rows)
+    report.properties = properties(report, rows, evidence)
     report.notes = [*evidence.notes, *findings.notes(report, evidence)]
     return report
 
@@ -120,8 +136,8 @@ def _scored(trials: Iterable[Trial]) -> list[Scored]:
     return [scored for trial in trials if (scored := trial.scored())]
 
 
-def _row(entry: Entry, trials: list[Trial], costs: Costs) -> Row:
-    kept = [trial for trial in trials if trial.outcome != "unscored"]
+def _row(entry: Entry, trials: list[Trial], evidence: Evidence) -> Row:
+    costs, kept = evidence.costs, [trial for trial in trials if trial.outcome != "unscored"]
 
     def each(measure: Callable[[Trial], float]) -> float:
         return mean(case_means((trial.case, measure(trial)) for trial in kept).values())
@@ -131,7 +147,8 @@ def _row(entry: Entry, trials: list[Trial], costs: Costs) -> Row:
     fees = [trial.usage.cost for trial in kept if trial.usage.cost is not None]
     known = bool(kept) and len(fees) == len(kept)
     seconds = [trial.seconds for trial in kept] or [0.0]
-    signalled = [trial for trial in kept if trial.errors]
+    # Where the case needs a person there is nothing to recover, and giving up is right.
+    signalled = [t for t in kept if t.errors and not evidence.cases[t.case].needs_person]
     return Row(
         entry.design_name,
         entry.model_name,
@@ -169,6 +186,7 @@ def _row(entry: Entry, trials: list[Trial], costs: Costs) -> Row:
 
 
 def _by_case(evidence: Evidence, trials: list[Trial]) -> list[CaseResult]:
+    costs = evidence.costs
     cells: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
         cells[trial.case][trial.row].append(trial)
@@ -179,7 +197,7 @@ def _by_case(evidence: Evidence, trials: list[Trial]) -> list[CaseResult]:
             "" if case.expected is None else as_text(case.expected)[:PREVIEW],
             list(case.tags),
             case.regression,
-            {row: _cell(found, evidence.study.costs) for row, found in cells[case.id].items()},
+            {row: _cell(found, costs) for row, found in cells[case.id].items()},
         )
         for case in evidence.cases.values()
         if case.id in cells
@@ -225,7 +243,7 @@ def _gap(case: CaseResult) -> tuple[float, float] | tuple[()]:
 
 
 def _flip(evidence: Evidence, scored: dict[str, list[Scored]]) -> Json:
-    flips = wrong_cost_flips(scored, evidence.study.costs, evidence.traffic)
+    flips = wrong_cost_flips(scored, evidence.costs, evidence.traffic)
     text = " ".join(flip.text for flip in flips) or "No price of a wrong reply changes the lead."
     return {"text": text, "flips": [asdict(flip) for flip in flips]}
 
@@ -233,7 +251,7 @@ def _flip(evidence: Evidence, scored: dict[str, list[Scored]]) -> Json:
 def _traffic(evidence: Evidence, scored: dict[str, list[Scored]], sampled: float) -> Json | None:
     if (traffic := evidence.traffic) is None:
         return None
-    costs = {name: all_in(found, evidence.study.costs, traffic) for name, found in scored.items()}
+    costs = {name: all_in(found, evidence.costs, traffic) for name, found in scored.items()}
     return {
         "share": traffic.share,
         "all_in": {name: asdict(interval) for name, interval in costs.items()},

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import re
+import unicodedata
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,13 @@ def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name).casefold() or name.strip()
 
 
+def tidy(text: str) -> str:
+    """Without what cannot be seen in a cell: outer and no-break spaces, and split accents."""
+    return (
+        text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
+    ).strip()
+
+
 @dataclass(slots=True)
 class Row:
     where: str
@@ -46,7 +54,7 @@ class Row:
         """The cell, or None if it is blank. A JSON object or list in a cell is parsed."""
         value = self.cells.get(key or "")
         if not isinstance(value, str):
-            return value
+            return None if value != value else value  # NaN is how pandas writes a blank
         if not value.strip():
             return None
         if self.typed or value[0] not in "[{":
@@ -84,7 +92,7 @@ class Table:
         if key := self.find(name):
             return key
         found = [name[:40] for name in islice(self.columns.values(), 12)]
-        guess = next((name for name in found if column_key(name) != "id"), "NAME")
+        guess = next((name for name in found if column_key(name) not in ("id", "expected")), "NAME")
         guess = f'"{guess}"' if " " in guess else guess
         fix = f"Pass {flag} {guess}." if flag else "Add it, or rename one of these."
         raise TurnoutError(f'{self.name} has no "{name}" column (found: {", ".join(found)}). {fix}')
@@ -114,19 +122,22 @@ def read_table(path: PathLike, expect: Sequence[str] = ()) -> Table:
     return table
 
 
-def write_csv(path: PathLike, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a table in which no text is taken for a formula."""
+def csv_bytes(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """A table in which no text is taken for a formula."""
 
     def inert(cell: object) -> object:
         risky = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", cell)
         return f"'{cell}" if risky else cell
 
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(map(inert, headers))
+    writer.writerows(map(inert, row) for row in rows)
+    return text.getvalue().encode("utf-8-sig", errors="replace")  # the mark makes Excel read UTF-8
+
+
+def write_csv(path: PathLike, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     try:
-        # The byte-order mark makes Excel read UTF-8.
-        with open(path, "w", newline="", encoding="utf-8-sig", errors="replace") as file:
-            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            writer.writerow(map(inert, headers))
-            writer.writerows(map(inert, row) for row in rows)
+        Path(path).write_bytes(csv_bytes(headers, rows))
     except OSError as error:
         raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -157,7 +168,9 @@ def _decode(name: str, data: bytes) -> str:
         pages = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
         match = from_bytes(data, cp_isolation=pages).best()
         if match is None or "\0" in (text := str(match)):
-            raise TurnoutError(f"{name} is not text in a known encoding. Save it as UTF-8.")
+            raise TurnoutError(
+                f"{name} holds NUL bytes, or is in an unknown encoding. Save it as UTF-8 text."
+            )
         if match.encoding == "cp1252":
             logging.getLogger("turnout").warning("%s is not UTF-8: read as Windows-1252.", name)
     return text.replace("\r\n", "\n").replace("\r", "\n")
@@ -183,7 +196,7 @@ def _from_csv(name: str, text: str, wanted: set[str]) -> Table:
         number = 0
         try:
             for number, cells in enumerate(reader, 1):
-                yield number, [cell.strip() for cell in cells]
+                yield number, [tidy(cell) for cell in cells]
         except csv.Error as error:
             raise TurnoutError(
                 f"{name}, row {number + 1}: its quotes do not pair up ({error}). Put the whole "
@@ -233,7 +246,7 @@ def _shown(cell: object) -> str:
         return f"{cell:.15g}"
     if isinstance(cell, datetime.date | datetime.time):
         return cell.isoformat()
-    return str(cell).replace("\r\n", "\n").strip()
+    return tidy(str(cell).replace("\r\n", "\n"))
 
 
 def _from_lines(name: str, lines: Lines, header_row: int) -> Table:
@@ -287,7 +300,8 @@ def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
         except json.JSONDecodeError as error:
             near = text[max(error.pos - 20, start) : error.pos + 20]
             raise TurnoutError(
-                f"{name}, line {error.lineno} is not valid JSON: {error.msg}, near {near!r}."
+                f"{name}, line {error.lineno} is not valid JSON: {error.msg}, near {near!r}. "
+                "JSON has no comments, code fences, single quotes or trailing commas."
             ) from None
         except RecursionError:
             raise TurnoutError(f"{name} is nested more than {MOST_DEPTH} deep.") from None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from turnout.economics.costs import Scored
 from turnout.models.messages import Json, Usage
@@ -18,14 +18,6 @@ class Runner(Protocol):
     """Runs trials elsewhere. It hands each order to `run_order` there, and returns the answer."""
 
     async def __call__(self, order: Json, /) -> Json: ...
-
-
-@dataclass(frozen=True)
-class Without:
-    """In a study's designs: a design with some of its removable steps taken out."""
-
-    design: Any
-    steps: frozenset[str]
 
 
 @dataclass(slots=True)
@@ -50,12 +42,17 @@ class Trial:
     approvals: int = 0
     harmed: bool = False
     off_path: bool = False  # the design itself said so
-    route: str = ""  # a hash of the tools that it called, in order
+    route: str = ""  # a hash of the tools that a model chose, in order
     spoke: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # from a judge, for the report
 
     @property
     def key(self) -> tuple[str, str, int]:
         return self.row, self.case, self.repeat
+
+    @property
+    def spent(self) -> float:
+        return (self.usage.cost or 0) + self.aside_cost
 
     def scored(self) -> Scored | None:
         if self.outcome == "unscored":

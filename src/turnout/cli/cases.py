@@ -1,0 +1,52 @@
+"""`turnout cases`"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from cyclopts import App, Parameter
+
+from turnout.cli.output import JsonFlag, print_json, say
+from turnout.runtime.targets import load
+from turnout.runtime.threads import run_sync
+from turnout.study.failures import add_case
+from turnout.study.study import Study
+from turnout.study.tables import Row
+
+command = App(
+    name="turnout cases",
+    help="Keep a study's regression cases.",
+    default_parameter=Parameter(negative=()),
+    version_flags=[],
+    result_action="return_value",
+)
+
+
+@command.command
+def add(
+    run: str,
+    study: str = ".",
+    *,
+    expected: str | None = None,
+    needs_person: bool = False,
+    tag: list[str] | None = None,
+    json: JsonFlag = False,
+) -> None:
+    """Turn a run that went wrong into a case that is run and shown, but kept out of the verdict.
+
+    Args:
+        run: The run's id, as `turnout runs` lists it.
+        study: A file or folder with one Study, or file.py:name.
+        expected: The right answer, as a case file's cell would hold it.
+        needs_person: The right outcome is a hand-off.
+        tag: A tag for the case. Give it again for several.
+    """
+    loaded = load(study, Study)
+    answer = Row("--expected", {"expected": expected}).get("expected")
+    case = run_sync(
+        add_case(loaded, run, expected=answer, needs_person=needs_person, tags=tag or ())
+    )
+    if json:
+        print_json({"file": str(loaded.regressions_file), "case": asdict(case)})
+    else:
+        say(f"Added case {case.id} to {loaded.regressions_file}. `turnout compare` now runs it.")

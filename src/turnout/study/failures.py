@@ -1,0 +1,62 @@
+"""Turning a run that went wrong into a regression case."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Any
+
+from turnout.errors import TurnoutError
+from turnout.journal.store import JournalLike, open_journal
+from turnout.runtime.values import jsonable
+from turnout.study.attempt import input_for
+from turnout.study.cases import Case
+
+if TYPE_CHECKING:
+    from turnout.study.study import Study
+
+
+async def add_case(
+    study: Study,
+    run: str,
+    *,
+    expected: Any = None,
+    needs_person: bool = False,
+    tags: Sequence[str] = (),
+    journal: JournalLike = None,
+) -> Case:
+    """Append a run's request, and any later messages, to `study.regressions_file`.
+
+    A trial of one of the study's own cases keeps that case's answer, tags and other columns.
+    """
+    if (path := study.regressions_file) is None:
+        raise TurnoutError("This study has no file to keep cases beside. Give it a case file.")
+    if expected is not None and needs_person:
+        raise TurnoutError("A case that needs a person has no right answer. Give just one of them.")
+    stored, cases = await open_journal(journal, create=False).load(run), study.read_cases()
+    if any(case.id == run for case in cases):
+        raise TurnoutError(f'The study already has a case "{run}". To change it, edit {path}.')
+    input, later = stored.events[0].data["input"]["value"], [m["value"] for m in stored.messages]
+    own = (case for case in cases if stored.record.space and jsonable(case.input) == input)
+    case = next(own, None) or Case(input=input, conversation=later or None)
+    case = replace(case, id=run, regression=True, tags=[*case.tags, *tags])
+    if expected is not None or needs_person:
+        case = replace(case, expected=expected, needs_person=needs_person)
+    answered = study.grade is None or any(other.expected is not None for other in cases)
+    if answered and case.expected is None and not case.needs_person:
+        raise TurnoutError(
+            f'Say what run "{run}" should have come to: --expected ANSWER, or --needs-person.'
+        )
+    for entry in study.entries([]):  # a case that no design can take would stop the whole study
+        input_for(entry.design, case)
+    fields = asdict(replace(case, extra={})) | case.extra
+    kept = {name: value for name, value in fields.items() if value not in (None, (), {})}
+    line = json.dumps(jsonable(kept), ensure_ascii=False).encode(errors="backslashreplace")
+    try:
+        before = path.read_bytes() if path.exists() else b""
+        with path.open("ab") as file:
+            file.write(b"\n" * (before[-1:] not in (b"", b"\n")) + line + b"\n")
+    except OSError as error:
+        raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
+    return case

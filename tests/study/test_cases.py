@@ -1,0 +1,155 @@
+import csv
+import io
+import json
+import unicodedata
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from turnout import Case, Study, TurnoutError
+from turnout.study.cases import read_cases
+
+ROWS = [
+    ["id", "input", "expected", "needs_person", "off_path", "tags"],
+    ["a", 'The café jug, "XL", cracked', "store credit", "no", "", "damaged, urgent"],
+    ["b", "Two\nlines; one lawyer", "", "YES", "x", ""],
+    ["c", '{"order": 7}', "12.5", "0", "false", "typed"],
+]
+CASES = [
+    Case(id="a", input=ROWS[1][1], expected="store credit", off_path=False, tags="damaged,urgent"),
+    Case(id="b", input=ROWS[2][1], needs_person=True, off_path=True),
+    Case(id="c", input={"order": 7}, expected="12.5", off_path=False, tags=["typed"]),
+]
+RECORDS = [{name: getattr(case, name) for name in ROWS[0]} for case in CASES]
+
+
+def table(rows=ROWS, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue()
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append([{"12.5": 12.5, "YES": True}.get(cell, cell) for cell in row])
+    book.save(data := io.BytesIO())
+    return data.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, **columns):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_cases(path, **columns)
+
+    return read
+
+
+SAVED = {
+    "clean.csv": table(),
+    "bom.csv": table().encode("utf-8-sig"),
+    "windows.csv": table().encode("cp1252"),
+    "unicode.txt": table(delimiter="\t").encode("utf-16"),
+    "semicolons.csv": table(delimiter=";"),
+    "sep.csv": "sep=;\n" + table(delimiter=";"),
+    "title.csv": table([["Cases, May"], [], *ROWS]),
+    "empty-rows.csv": table([*ROWS[:2], [], [""] * 6, *ROWS[2:], [""] * 6]),
+    "header.csv": table(
+        [["ID", "Input ", "EXPECTED", "Needs person", "off-path", "Tag"], *ROWS[1:]]
+    ),
+    "index.csv": table([[n or "", *row] for n, row in enumerate(ROWS)]),
+    "joined.csv": table([*ROWS[:2], ROWS[0], *ROWS[2:]]),
+    "mac.csv": unicodedata.normalize("NFD", table(lineterminator="\r\n")).replace("\r\n", "\r"),
+    "pasted.csv": table().replace("store credit", "store\xa0credit\xa0"),
+    "book.xlsx": workbook([["Read me"]], [["Cases"], [], *ROWS]),
+    "list.json": json.dumps(RECORDS, indent=1),
+    "wrapped.json": json.dumps({"version": 2, "cases": RECORDS}),
+    "pandas.json": json.dumps(RECORDS).replace("null", "NaN"),
+    "lines.jsonl": "\n\n".join(map(json.dumps, RECORDS)).encode("utf-8-sig"),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, name):
+    assert read(name, SAVED[name]) == CASES
+
+
+REFUSED = [
+    ("a.csv", "text,category\nhi,x", r"found: text, category\). Pass --input-column text"),
+    ("a.csv", "input,expected\nhi, there,x", "row 2 has more cells than the header"),
+    ("a.csv", 'input,expected\n"hi,x\nyo,y', "row 2: its quotes do not pair up"),
+    ("a.csv", "input,expected\n,x", r'row 2 \(x\) has nothing under "input"'),
+    ("a.csv", "input,needs_person\nhi,maybe", "row 2: .* is 'maybe'. Write yes or no"),
+    ("a.csv", "input,need_person\nhi,yes", 'none named "needs_person"'),
+    ("a.csv", "input,Input\nhi,yo", "two columns"),
+    ("a.csv", "id,input\n1,hi\n1,yo", r"used twice \(a.csv, row 2; a.csv, row 3\)"),
+    ("a.csv", 'input\t\n{"a": 1,}\t', "row 2: .* looks like JSON"),
+    ("a.csv", "input,expected\n", "no rows under its header"),
+    ("a.csv", "", "no rows"),
+    ("a.csv", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\xff\xd8\x81", "Save it as UTF-8"),
+    ("a.json", '[{"input": "a"},]', "line 1 is not valid JSON"),
+    ("a.json", '["hi"]', "item 1 is 'hi'. Give an object"),
+    ("a.json", '[{"input": 1, "input": 2}]', "twice"),
+    ("a.json", '{"input":' + "[" * 60 + "]" * 60 + "}", "nested more than 50"),
+    ("a.json", "[" * 200_000, "nested more than 50"),
+    ("a.xlsx", b"PK\x03\x04 torn", "Cannot read a.xlsx as a workbook"),
+    ("a.xlsx", workbook(ROWS, ROWS), "several sheets that fit"),
+]
+
+
+@pytest.mark.parametrize(("name", "content", "words"), REFUSED, ids=[r[2] for r in REFUSED])
+def test_a_file_that_cannot_be_trusted_is_refused_with_the_cause(read, name, content, words):
+    with pytest.raises(TurnoutError, match=words):
+        read(name, content)
+
+
+def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "big.csv").open("wb") as file:
+        file.truncate(201_000_000)
+    with pytest.raises(TurnoutError, match="over 200 MB"):
+        read_cases(tmp_path / "big.csv")
+
+
+def test_other_columns_can_be_named_and_the_rest_are_kept(read):
+    columns = {"input_column": "conversation", "expected_column": "tag"}
+    [case] = read("a.csv", "Conversation,tag,Plan\nhi,x,gold", **columns)
+    assert case == Case(id="1", input="hi", expected="x", extra={"Plan": "gold"})
+
+
+def test_json_keeps_its_text_exactly(read):
+    text = ' {"a":\xa01}\n'
+    assert read("a.jsonl", json.dumps({"input": text}))[0].input == text
+
+
+cell = st.text("ab ,;|\t\n\"'=é字", min_size=1).map(lambda text: f"x{text}x")
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(cell, cell), min_size=1, max_size=4), st.sampled_from(",;\t|"))
+def test_whatever_a_csv_writer_wrote_is_read_back(tmp_path_factory, rows, delimiter):
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    path.write_bytes(table([("input", "expected"), *rows], delimiter=delimiter).encode())
+    assert [(case.input, case.expected) for case in read_cases(path)] == rows
+
+
+async def test_json_in_a_cell_reaches_each_design_as_the_type_that_it_takes(tmp_path):
+    def typed(input: dict[str, int]):
+        return input["order"]
+
+    def text(input: str):
+        return json.loads(input)["order"]
+
+    (tmp_path / "a.csv").write_text(table([["input", "expected"], ['{"order": 7}', "7"]]))
+    report = await Study({"typed": typed, "text": text}, tmp_path / "a.csv", repeats=1).run()
+    assert [row.correct for row in report.designs.values()] == [1, 1]
+
+
+async def test_a_number_that_could_be_read_two_ways_is_not_graded_wrong():
+    study = Study({"a": lambda input: 1.25}, [Case(input="x", expected="1,250")], repeats=1)
+    report = await study.run()
+    assert report.designs["a"].unscored == 1 and "no plain number" in " ".join(report.notes)
