@@ -6,7 +6,7 @@ import hashlib
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
@@ -92,10 +92,11 @@ class Reading:
                     yield trace
             for joiner in (self._logs, self._spans):
                 for where, build in joiner.runs():
-                    built = []
-                    with self._guard(where):
-                        built = [build()]
-                    for trace in built:
+                    try:
+                        trace = build()
+                    except _MISSHAPEN as error:
+                        self._refuse(where, error)
+                    else:
                         trace.group = self._groups[where.rpartition(":")[0]]
                         yield trace
 
@@ -156,7 +157,7 @@ class Reading:
     def _record(self, record: Any, where: str) -> Iterator[Trace]:
         inside: list[Any] | None = None
         trace = None
-        with self._guard(where):
+        try:
             if not isinstance(record, dict):
                 raise ValueError("not a JSON object")
             if tau.matches(record):
@@ -172,6 +173,8 @@ class Reading:
             else:
                 keys = ", ".join(key[:20] for key in list(record)[:5]) or "none"
                 raise ValueError(f"not a known format (its keys: {keys})")
+        except _MISSHAPEN as error:
+            self._refuse(where, error)
         if trace:
             yield trace
         for place, inner in enumerate(inside or (), 1):
@@ -185,13 +188,9 @@ class Reading:
         self._seen.add(identity)
         return trace
 
-    @contextmanager
-    def _guard(self, where: str) -> Iterator[None]:
-        try:
-            yield
-        except _MISSHAPEN as error:
-            plain = type(error) is ValueError
-            self._complain(where, str(error)[:200] if plain else "a field has the wrong shape")
+    def _refuse(self, where: str, error: Exception) -> None:
+        plain = type(error) is ValueError
+        self._complain(where, str(error)[:200] if plain else "a field has the wrong shape")
 
     def _complain(self, where: str, what: str) -> None:
         self.unread += 1
@@ -275,9 +274,9 @@ def _unwrap(record: Json) -> list[Any] | None:
     for unwrap in (otel.unwrap, langfuse.unwrap):
         if (inside := unwrap(record)) is not None:
             return inside
-    if "messages" in record or _is_span(record):
-        return None
-    if isinstance(record.get("trace"), dict):
-        return [record["trace"]]
     pages = [record[name] for name in _PAGES if isinstance(record.get(name), list)]
-    return [inner for page in pages for inner in page] if pages else None
+    if isinstance(record.get("trace"), dict):
+        pages = [[record["trace"]]]
+    if not pages or "messages" in record or _is_span(record):
+        return None
+    return [inner for page in pages for inner in page]

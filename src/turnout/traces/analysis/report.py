@@ -214,7 +214,7 @@ def _writes(found: Analysis, most: int) -> Iterator[Block]:
     listed = [f"{name} {count:,}" for name, count in ranked[: most * 5]]
     yield f"{words}: {', '.join(listed + ['...'] * (len(ranked) > len(listed)))}."
     if not all(use.declared for use in found.tools if use.name in writes.tools):
-        yield "A tool not named like a read counts as a write. Correct that with --reads or --writes."
+        yield "A tool not named like a read counts as a write; --reads and --writes correct that."
 
 
 def _spend(found: Analysis, most: int) -> Iterator[Block]:

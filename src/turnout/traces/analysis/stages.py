@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import random
+import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from turnout.economics.costs import counted
@@ -18,6 +20,9 @@ THIN = 5  # runs that say too little about a stage
 MOSTLY = 0.8
 OFTEN = 0.5
 USER = "the user's words"
+CONSTANT = "a constant"
+MODEL = "the model"
+_PATTERNED = re.compile(r"(?=.*[\d@])\S+")
 _LOOK_BACK = 20  # results of one tool, or messages, in which a value is sought
 _MOST_VALUES = 20  # in one argument
 
@@ -49,12 +54,18 @@ class Advice:
     stages: list[Stage]
 
 
+class _Argument(NamedTuple):
+    value: int  # its hash
+    origins: frozenset[str]  # where it could have been found
+    patterned: bool  # like an id or an address, which code can pick out of a message
+
+
 class _Made(NamedTuple):
-    """A call that a model chose. Each argument has its value's hash and where it could be found."""
+    """A call that a model chose."""
 
     tool: str
     weight: float  # its share of the model call
-    arguments: dict[str, tuple[int, frozenset[str]]]
+    arguments: dict[str, _Argument]
     run: int
 
 
@@ -74,15 +85,17 @@ class Evidence:
         self._seen += 1
         if place < SAMPLE:
             replies = sum(not turn.calls for turn in spoken)
-            found = (list(_traced(trace, self._seen)), set(trace.path), len(spoken), replies)
+            found = (list(_traced(trace, place)), {USER, *trace.path}, len(spoken), replies)
             self._sample[place : place + 1] = [found]
 
     def advice(self, uses: Sequence[ToolUse], runs: Sequence[Run]) -> Advice:
         calls: dict[str, list[_Made]] = defaultdict(list)
-        reached = Counter(tool for _, tools, _, _ in self._sample for tool in tools)
-        for made in (made for found, *_ in self._sample for made in found):
-            calls[made.tool].append(made)
-        reached[USER] = len(self._sample)
+        reached: dict[str, set[int]] = defaultdict(set)  # the runs in which each source occurs
+        for place, (found, sources, _, _) in enumerate(self._sample):
+            for made in found:
+                calls[made.tool].append(made)
+            for source in sources:
+                reached[source].add(place)
         total = sum(spoken for _, _, spoken, _ in self._sample)
         stages = [_stage(use, calls[use.name], reached, total) for use in uses if use.name in calls]
         stages.sort(key=lambda stage: -stage.model_call_share)
@@ -96,10 +109,7 @@ def _traced(trace: Trace, run: int) -> Iterator[_Made]:
         if turn.by == "user":
             known[USER].append(turn.text.lower())
         for call in turn.calls if turn.by == "model" else ():
-            found = {
-                name: (hash(repr(value)), _origins(value, known, call.name))
-                for name, value in call.arguments.items()
-            }
+            found = {name: _find(value, known, call.name) for name, value in call.arguments.items()}
             yield _Made(call.name, 1 / len(turn.calls), found, run)
         for call in turn.calls:
             if call.result and not call.error:
@@ -108,15 +118,15 @@ def _traced(trace: Trace, run: int) -> Iterator[_Made]:
             del known[next(name for name in known if name != USER)]
 
 
-def _origins(value: Any, known: dict[str, deque[str]], tool: str) -> frozenset[str]:
-    """The places that hold all of a value. A tool's own result only echoes what it was given."""
-    parts = [*_parts(value)][:_MOST_VALUES]
-    return frozenset(
+def _find(value: Any, known: dict[str, deque[str]], tool: str) -> _Argument:
+    parts = [*islice(_parts(value), _MOST_VALUES)]
+    origins = frozenset(
         name
         for name, texts in known.items()
-        if parts and name != tool
+        if parts and name != tool  # a tool's own result only echoes what it was given
         if all(any(_mentions(text, part) for text in texts) for part in parts)
     )
+    return _Argument(hash(repr(value)), origins, all(map(_PATTERNED.fullmatch, parts)))
 
 
 def _parts(value: Any) -> Iterator[str]:
@@ -138,54 +148,49 @@ def _mentions(text: str, part: str) -> bool:
     return False
 
 
-def _stage(use: ToolUse, calls: list[_Made], reached: Counter[str], total: int) -> Stage:
-    runs = len({call.run for call in calls})
+def _source(given: list[_Argument], runs: int) -> tuple[str, float]:
+    if runs >= THIN and len({argument.value for argument in given}) == 1:
+        return CONSTANT, 1.0
+    places = Counter(place for argument in given for place in sorted(argument.origins))
+    if max(places.values(), default=0) < OFTEN * len(given):
+        return MODEL, sum(not argument.origins for argument in given) / len(given)
+    # A result is structured, so code reads it more surely than it does the user.
+    best = max(places, key=lambda place: places[place] * (0.9 if place == USER else 1))
+    return best, places[best] / len(given)
+
+
+def _stage(use: ToolUse, calls: list[_Made], reached: dict[str, set[int]], total: int) -> Stage:
+    runs = {call.run for call in calls}
     given = defaultdict(list)
     for call in calls:
         for name, argument in call.arguments.items():
             given[name].append(argument)
-    sources: dict[str, tuple[str, float]] = {}
-    for name, found in given.items():
-        places = Counter(place for _, origins in found for place in sorted(origins))
-        if runs >= THIN and len({value for value, _ in found}) == 1:
-            sources[name] = ("a constant", 1.0)
-        elif places and max(places.values()) >= OFTEN * len(found):
-            # A result is structured, so code reads it more surely than it does the user.
-            best = max(places, key=lambda place: places[place] * (0.9 if place == USER else 1))
-            sources[name] = (best, places[best] / len(found))
-        else:
-            sources[name] = ("the model", share(sum(not at for _, at in found), len(found)))
-    fixed = {name for name, (source, _) in sources.items() if source == "a constant"}
-    whole = (all(at or n in fixed for n, (_, at) in call.arguments.items()) for call in calls)
-    traced = sum(whole) / len(calls)
-    action, evidence = _judge(use, runs, traced, sources, reached)
-    weight = sum(call.weight for call in calls)
-    return Stage(use.name, action, evidence, share(weight, total), traced, sources)
-
-
-def _judge(
-    use: ToolUse,
-    runs: int,
-    traced: float,
-    sources: dict[str, tuple[str, float]],
-    reached: Counter[str],
-) -> tuple[Action, str]:
-    origins = _described(sources)
-    if runs < THIN:
-        return "too few runs", origins
-    if use.kind == "write":
-        failing = f"; {share(use.errors, use.calls):.0%} fail" if use.errors else ""
-        return "gate", f"a write; {origins}{failing}"
-    if use.kind != "read":
-        return "keep", f"a {use.kind}, in {share(runs, reached[USER]):.0%} of runs"
-    feeders = {source for source, _ in sources.values() if source in reached} - {USER}
-    if traced < MOSTLY:
-        return "keep", origins
-    wanted = min(share(runs, min(reached[name] for name in feeders or [USER])), 1)
-    evidence = f"{origins}; needed in {wanted:.0%} of {'those ' if feeders else ''}runs"
-    if wanted < OFTEN:
-        return "keep", evidence
-    return "read ahead" if feeders else "call from code", evidence
+    sources = {name: _source(found, len(runs)) for name, found in given.items()}
+    traced = sum(
+        all(each.origins or sources[name][0] == CONSTANT for name, each in call.arguments.items())
+        for call in calls
+    ) / len(calls)
+    weight = share(sum(call.weight for call in calls), total)
+    stage = Stage(use.name, "keep", _described(sources), weight, traced, sources)
+    quoted = [each for name in given if sources[name][0] == USER for each in given[name]]
+    feeders = {source for source, _ in sources.values()} - {USER, CONSTANT, MODEL}
+    if len(runs) < THIN:
+        stage.action = "too few runs"
+    elif use.kind == "write":
+        stage.action = "gate"
+        stage.evidence = f"a write; {traced:.0%} of calls use only values seen before"
+        stage.evidence += f"; {use.errors / use.calls:.0%} fail" * bool(use.errors)
+    elif use.kind != "read":
+        stage.evidence = f"a {use.kind}, in {len(runs) / len(reached[USER]):.0%} of runs"
+    elif sum(each.patterned for each in quoted) < MOSTLY * len(quoted):
+        stage.evidence += ", in no pattern"
+    elif traced >= MOSTLY:
+        possible = reached[USER].intersection(*(reached[name] for name in feeders))
+        wanted = share(len(runs & possible), len(possible))
+        stage.evidence += f"; {'follows ' * bool(feeders)}in {wanted:.0%} of runs"
+        if wanted >= OFTEN:
+            stage.action = "read ahead" if feeders else "call from code"
+    return stage
 
 
 def _described(sources: dict[str, tuple[str, float]]) -> str:
@@ -198,7 +203,7 @@ def _described(sources: dict[str, tuple[str, float]]) -> str:
             ", ".join(name for name, _ in found) if len(found) < 3 else f"{len(found)} arguments"
         )
         least = min(part for _, part in found)
-        sure = "" if source in ("a constant", "the model") else f" ({least:.0%})"
+        sure = "" if source in (CONSTANT, MODEL) else f" ({least:.0%})"
         pieces.append(f"{names} from {source}{sure}")
     return ", ".join(pieces) or "no arguments"
 
@@ -216,14 +221,13 @@ def _headline(stages: list[Stage], runs: Sequence[Run]) -> str:
     traced = all(stage.traced >= MOSTLY for stage in stages if stage.tool in path)
     if count >= max(THIN, OFTEN * len(steered)) and traced:
         return (
-            f"One path covers {count / len(steered):.0%} of the agent's runs that did not fail, and "
-            "its arguments can be traced. Make it a workflow, with the agent as the fallback."
+            f"Make it a workflow, with the agent as the fallback. Of the agent's runs that did not "
+            f"fail, {count / len(steered):.0%} take one path, and its arguments can be traced."
         )
     movable = [stage for stage in stages if stage.action in ("read ahead", "call from code")]
     if not movable:
-        return "Keep the agent: no path dominates with traceable arguments, and no read is predictable."
+        return "Keep the agent: code could predict neither its path nor any of its reads."
     return (
-        f"Keep the agent, and let code make {counted(len(movable), 'read')} for it. Choosing them "
-        f"takes {sum(stage.model_call_share for stage in movable):.0%} of model calls, which is the "
-        "most that this could save."
+        f"Keep the agent, and let code make {counted(len(movable), 'kind')} of read for it. "
+        f"That saves at most {sum(stage.model_call_share for stage in movable):.0%} of model calls."
     )

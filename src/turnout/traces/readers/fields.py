@@ -28,7 +28,7 @@ def first(record: Any, *names: str) -> Any:
     """The first of these fields that holds something."""
     if isinstance(record, dict):
         for name in names:
-            if (value := record.get(name)) is not None and value != "":
+            if name in record and (value := record[name]) is not None and value != "":
                 return value
     return None
 
@@ -44,12 +44,12 @@ def decoded(value: Any) -> Any:
 
 
 def mapping(value: Any) -> Json:
-    value = decoded(value)
+    value = decoded(value) if isinstance(value, str) else value
     return value if isinstance(value, dict) else {}
 
 
 def listed(value: Any) -> list[Any]:
-    value = decoded(value)
+    value = decoded(value) if isinstance(value, str) else value
     return value if isinstance(value, list) else [value] if value else []
 
 
@@ -96,7 +96,10 @@ def moment(value: Any) -> float:
         except ValueError:
             return 0.0
         return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
-    return next((seconds / unit for unit in (1, 1e3, 1e6, 1e9) if seconds / unit < 1e11), 0.0)
+    for unit in (1, 1e3, 1e6, 1e9):
+        if seconds < 1e11 * unit:
+            return seconds / unit
+    return 0.0
 
 
 def arguments(value: Any) -> Json:

@@ -1,4 +1,4 @@
-"""JSON values from a file, one at a time: JSON Lines, a list of any length, or one after another."""
+"""JSON values from a file, one at a time: JSON Lines, a list of any length, or a series."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def is_database(path: Path) -> bool:
 
 
 def values(path: Path, complain: Complain) -> Iterator[tuple[str, Any]]:
-    """Each value with its place. What is broken goes to `complain`, and reading goes on after it."""
+    """Each value with its place. What is broken goes to `complain`, and reading goes on."""
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as raw:
         encoding = json.detect_encoding(raw.peek(4)[:4])
         stream = io.TextIOWrapper(raw, encoding, errors="replace")

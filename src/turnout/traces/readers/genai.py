@@ -48,7 +48,8 @@ _RESULTS = (
 def read(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> Span:
     span = span._replace(kind=_kind(span.name, attributes), format="otel-genai")
     if span.kind == "agent":
-        return span._replace(name=text(attributes.get("gen_ai.agent.name")) or span.name)
+        name = text(attributes.get("gen_ai.agent.name")) or span.name
+        return _contents(span, attributes)._replace(name=name)
     if span.kind == "tool":
         return _tool(span, attributes, events)
     if span.kind != "model":
@@ -150,7 +151,7 @@ def with_events(span: Span, events: list[tuple[str, str, Json]]) -> Span:
         elif name.startswith("gen_ai.") and name.endswith(".message"):
             content = {"role": name.split(".")[1], "content": _parts(body.get("content"))}
             found.append(("in", place, body | content))
-    return span._replace(events=found)
+    return span._replace(events=found) if found else span
 
 
 def _parts(content: Any) -> Any:

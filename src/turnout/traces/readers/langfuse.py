@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from turnout.models.messages import Json
-from turnout.traces.readers import fields
+from turnout.traces.readers import fields, genai
 from turnout.traces.readers.fields import Used, first, listed, mapping, moment, number, text
 from turnout.traces.readers.spans import Span
 
@@ -48,20 +48,23 @@ def read(record: Json) -> list[Span]:
     if _is_score(record):
         graded = text(record.get("name")).lower() in fields.GRADES
         return [span._replace(passed=fields.passed(record["value"]) if graded else None)]
-    attributes = mapping(metadata.get("attributes"))
-    kind, output = _KINDS.get(text(record.get("type")), ""), record.get("output")
+    # What arrived by OpenTelemetry keeps its attributes, which say more than an older type does.
+    name, output = text(record.get("name")), record.get("output")
+    hinted = genai.read(span._replace(name=name), mapping(metadata.get("attributes")), [])
+    kind = _KINDS.get(text(record.get("type")), "" if hinted.kind == "model" else hinted.kind)
     # Before Langfuse had a type for tools, a tool's span showed only by the message that it gave.
     answers = mapping(output).get("tool_call_id") if kind in ("", "tool") else None
-    name = text(attributes.get("gen_ai.tool.name") or record.get("name"))
     if name.endswith("(merged tools)"):
         kind = ""
+    elif hinted.kind == kind:
+        name, span = hinted.name or name, hinted
     span = span._replace(
         parent=text(first(record, "parentObservationId", "parent_observation_id")),
         kind="tool" if answers else kind,
         name=name.removeprefix("execute_tool "),
         start=moment(first(record, "startTime", "start_time")),
         end=moment(first(record, "endTime", "end_time")),
-        call_id=text(answers or attributes.get("gen_ai.tool.call.id")),
+        call_id=text(answers or span.call_id),
         format="langfuse",
     )
     if record.get("level") == "ERROR":
@@ -69,13 +72,15 @@ def read(record: Json) -> list[Span]:
             error=text(first(record, "statusMessage", "status_message") or "error")
         )
     if span.kind == "tool":
-        return [span._replace(input=record.get("input"), output=output)]
+        result = span.output if output is None else output
+        return [span._replace(input=record.get("input") or span.input, output=result)]
     if span.kind != "model":
         return [span]
     sent, tools = _without_tools(fields.decoded(record.get("input")))
     tools = tools or first(mapping(output), "tools") or metadata.get("tools")
     model = text(first(record, "model", "provided_model_name", "providedModelName"))
-    return [span._replace(name=model, input=sent, output=output, tools=tools, used=_used(record))]
+    span = span._replace(input=sent or span.input, output=output or span.output)
+    return [span._replace(name=model, tools=tools or span.tools, used=_used(record) or span.used)]
 
 
 def _without_tools(sent: Any) -> tuple[Any, Any]:

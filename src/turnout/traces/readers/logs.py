@@ -81,7 +81,7 @@ def _reply(response: Json, record: Json) -> list[Said]:
 def _marks(said: list[Said], mark: int, salt: int | None) -> array[int]:
     """A hash of the conversation up to each message, leaving out system text, which may vary.
 
-    With a salt it starts afresh at each provider-made call id, so a shortened history still matches.
+    With a salt it restarts at each provider-made call id, so a shortened history still matches.
     """
     marks = array("q")
     for message in said:

@@ -100,7 +100,8 @@ def _collect(value: Any, role: str, said: list[Said]) -> None:
 
 
 def _is_part(value: Json) -> bool:
-    return "role" not in value and value.get("type") in ("text", "thinking", "tool_use")
+    typed = value.get("type") in ("text", "thinking", "tool_use", "tool-call")
+    return "role" not in value and (typed or "toolName" in value)
 
 
 def _message(message: Json, said: list[Said]) -> None:
@@ -181,7 +182,7 @@ def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
             results.append(
                 _result(result, first(result, "content", "response", "result", "output"))
             )
-        elif (kind := text(part.get("type"))) in _CALLS:
+        elif (kind := text(part.get("type"))) in _CALLS or (not kind and "toolName" in part):
             calls.append(_asked(part))
         elif call := first(part, "function_call", "functionCall", "toolUse"):
             calls.append(_asked(mapping(call)))

@@ -22,6 +22,9 @@ def read(span: Span, attributes: Json) -> Span:
             input=get("input.value") or span.input,
             output=span.output if result is None else result,
         )
+    elif kind == "agent":
+        given = _messages(attributes, "llm.output_messages") or span.output
+        span = span._replace(input=span.input or (given and get("input.value")), output=given)
     elif kind == "model":
         tools = [
             _flat(tool, "tool").get("json_schema") for tool in numbered(attributes, "llm.tools")
@@ -55,9 +58,10 @@ def _messages(attributes: Json, prefix: str) -> list[Json]:
         if name := message.get("function_call_name"):
             calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
         answers = message.get("tool_call_id")
+        words = first(message, "content", "content.0")
         found.append({
             "role": "tool" if answers else message.get("role") or "assistant",
-            "content": message.get("content") or "".join(text(p.get("text")) for p in parts),
+            "content": words or "".join(text(p.get("text")) for p in parts),
             "tool_calls": [{"id": call.get("id")} | _flat(call, "function") for call in calls],
             "tool_call_id": answers,
             "name": message.get("name"),

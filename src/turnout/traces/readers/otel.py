@@ -23,7 +23,7 @@ _BASE64_ID = re.compile(r"[\w+/]{11}=|[\w+/]{22}==", re.ASCII)
 
 def unwrap(record: Json) -> list[Any] | None:
     """The spans and log records of an OTLP export."""
-    if not any(name in record for name in _RESOURCES):
+    if record.keys().isdisjoint(_RESOURCES):
         return None
     resources = listed(first(record, *_RESOURCES))
     scopes = [scope for resource in resources for scope in listed(first(resource, *_SCOPES))]
@@ -43,12 +43,12 @@ def read(record: Json) -> list[Span]:
     ids = record | mapping(first(record, "context", "spanContext"))
     attributes = _attributes(first(record, "attributes", "tags", "span_attributes"))
     attributes |= {key[11:]: v for key, v in record.items() if key.startswith("attributes.")}
-    span = Span(_id(first(ids, *_TRACE)), _id(first(ids, *_ID, "id")))
+    trace, id = _id(first(ids, *_TRACE)), _id(first(ids, *_ID, "id"))
     if "name" not in record and "operationName" not in record:  # a log record
         name = text(first(record, "eventName", "event_name") or attributes.get("event.name"))
         at = text(first(record, "timeUnixNano", "observedTimeUnixNano", "timestamp"))
         body = attributes | mapping(_value(record.get("body")))
-        return [genai.with_events(span, [(name, at, body)])]
+        return [genai.with_events(Span(trace, id), [(name, at, body)])]
     events = list(_events(record))
     parent = first(
         record, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID"
@@ -56,14 +56,16 @@ def read(record: Json) -> list[Span]:
     parent = parent or first(record.get("parentSpanContext"), "spanId")
     parent = parent or next((first(r, "spanID") for r in listed(record.get("references"))), "")
     start = moment(first(record, *_START))
-    span = span._replace(
+    span = Span(
+        trace,
+        id,
         parent=_id(parent),
         name=text(first(record, "name", "operationName")),
         start=start,
         end=moment(first(record, *_END)) or start,
         error=_error(record, attributes, events),
         case=text(first(attributes, *fields.CASES)),
-        passed=passed(attributes.get("passed")),
+        passed=passed(attributes["passed"]) if "passed" in attributes else None,
     )
     if "span_kind" in record and text(record["span_kind"]).upper() in openinference.KINDS:
         attributes.setdefault(openinference.KIND, record["span_kind"])

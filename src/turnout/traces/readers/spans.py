@@ -84,6 +84,11 @@ def _trace(parts: list[Span], where: str) -> Trace:
     above = _nearest_above(spans)
     run = _Run()
     calls = sorted(_without_wrappers(spans, above), key=lambda span: span.start)
+    if not any(span.kind == "model" for span in calls):
+        for span in spans.values():
+            if span.kind == "agent" and span.output:
+                run.whole(span)
+    subagents = {above[id] for id, span in spans.items() if span.kind in ("model", "agent")}
     for span in calls:
         owner = above[span.id]
         while owner and spans[owner].kind == "model":
@@ -92,8 +97,9 @@ def _trace(parts: list[Span], where: str) -> Trace:
         if span.kind == "model":
             run.model(span, agent)
         else:
-            run.tool(span, agent, inside_agent=bool(owner) and spans[owner].kind == "agent")
-    if not calls:
+            inside = bool(owner) and spans[owner].kind == "agent"
+            run.tool(span, agent, inside_agent=inside).delegates = span.id in subagents
+    if not run.transcript.turns:
         raise ValueError(f"trace {parts[0].trace[:40]} has no span of a model or a tool")
     tools = next((span.tools for span in calls if span.tools), None)
     return Trace(
@@ -103,7 +109,7 @@ def _trace(parts: list[Span], where: str) -> Trace:
         fields.schemas(tools),
         case=next((span.case for span in spans.values() if span.case), None),
         passed=next((span.passed for span in spans.values() if span.passed is not None), None),
-        format=calls[0].format,
+        format=next(span.format for span in spans.values() if span.kind),
         source=where,
     )
 
@@ -162,6 +168,11 @@ def _same_tool(outer: Span, span: Span) -> bool:
     return span.kind == "tool" and outer.name == span.name
 
 
+def _last_reply(history: list[Any]) -> int:
+    places = range(len(history) - 1, 0, -1)
+    return next((place for place in places if first(history[place], "role") == "assistant"), 0)
+
+
 class _Run:
     """Turns, built from the spans of model and tool calls in the order in which they began."""
 
@@ -172,41 +183,64 @@ class _Run:
         self._heard: set[tuple[int, str]] = set()
 
     def model(self, span: Span, agent: str) -> None:
-        request, response = mapping(span.input), mapping(span.output)
-        sent = messages.read(span.input)
-        system = span.system or first(request, "system", "instructions")
-        system = system or first(request.get("config"), "system_instruction")
+        request, response = decoded(span.input), decoded(span.output)
+        history = first(request, "messages") or request
+        # Each call repeats the history, so reading all of it would take the square of the time.
+        old = _last_reply(history) if isinstance(history, list) else 0
+        sent = messages.read(history[old:] if old else request)
         if not self.transcript.system:
-            for said in messages.read(system or response.get("instructions"), "system") or sent:
+            system = span.system or first(request, "system", "instructions")
+            system = system or first(first(request, "config"), "system_instruction")
+            stated = messages.read(system or first(response, "instructions"), "system")
+            for said in stated or (messages.read(history[:2]) if old else sent):
                 if said.role == "system":
                     self.transcript.add(said)
-        self._hear(sent)
-        given = messages.read(span.output, "assistant")
+        self._hear(sent, old)
+        given = messages.read(response, "assistant")
         reply = messages.as_one_reply(given)
         inner = first(response, "usage", "usage_metadata", "usageMetadata")
         used = span.used or reply.used or fields.usage(inner)
-        self.transcript.add(reply._replace(used=used, name=span.name or reply.name))
-        turn = self._last[agent] = self.transcript.turns[-1]
-        turn.agent = agent
-        self._unmatched = self._unmatched[-256:] + turn.calls
+        self._speak(reply._replace(used=used, name=span.name or reply.name), agent)
         for said in given:
             if said.role == "tool":
                 self.transcript.answer(said)
 
-    def _hear(self, sent: list[Said]) -> None:
+    def whole(self, span: Span) -> None:
+        """An agent whose model calls have no spans. Words that follow its calls begin a new one."""
+        self._hear(messages.read(span.input))
+        replies: list[list[Said]] = []
+        for said in messages.read(span.output, "assistant"):
+            if said.role != "assistant":
+                replies.append([])
+            elif replies and not (said.text and replies[-1] and replies[-1][-1].calls):
+                replies[-1].append(said)
+            else:
+                replies.append([said])
+        for reply in filter(None, replies):
+            self._speak(messages.as_one_reply(reply), span.name)
+
+    def _speak(self, reply: Said, agent: str) -> None:
+        self.transcript.add(reply)
+        turn = self._last[agent] = self.transcript.turns[-1]
+        turn.agent = agent
+        self._unmatched = self._unmatched[-256:] + turn.calls
+
+    def _hear(self, sent: list[Said], skipped: int = 0) -> None:
         """Take in what is new since the model last spoke."""
         spoke = max((at for at, said in enumerate(sent) if said.role == "assistant"), default=-1)
         # A later call with no history is a step that code prompts, not the user speaking again.
         user = spoke >= 0 or not self._last
-        for place, said in enumerate(sent[spoke + 1 :], spoke + 1):
+        for place, said in enumerate(sent[spoke + 1 :], skipped + spoke + 1):
             if said.role == "tool" and (said.id or said.name):
                 self.transcript.answer(said)
             elif said.role == "user" and user and (place, said.text) not in self._heard:
                 self._heard.add((place, said.text))
                 self.transcript.add(said)
 
-    def tool(self, span: Span, agent: str, *, inside_agent: bool) -> None:
+    def tool(self, span: Span, agent: str, *, inside_agent: bool) -> Call:
         given = fields.arguments(span.input)
+        if given.get("args") == [] and isinstance(given.get("kwargs"), dict):
+            given = given["kwargs"]  # as a decorator saw the call
         call = self._match(span, given)
         if call is None:
             call = Call(intern(span.name or "(unnamed)"), given, id=span.call_id)
@@ -215,13 +249,15 @@ class _Run:
                 turn.calls.append(call)
             else:
                 self.transcript.turns.append(Turn("code", calls=[call], agent=agent))
-        output = decoded(span.output) if span.output else span.output
+        unwrapped = isinstance(span.output, str) and "tool_call_id" not in span.output
+        output = span.output if unwrapped else decoded(span.output)
         if isinstance(output, dict) and "tool_call_id" in (mapping(output.get("kwargs")) or output):
             said = next(iter(messages.read({"role": "tool"} | output.get("kwargs", output))), None)
         else:
             said = None if output is None else Said("tool", messages.result_text(span.output))
         call.result = said.text if said else span.error or None
         call.error = bool(span.error or (said and (said.error or fields.looks_failed(said.text))))
+        return call
 
     def _match(self, span: Span, given: Any) -> Call | None:
         def closeness(call: Call) -> int:
