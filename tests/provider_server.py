@@ -24,6 +24,7 @@ class Say:
     calls: list[tuple[str, str]] = field(default_factory=list)
     stop: str = ""  # "length", "refusal" or "unknown"; by default it ends well
     broken: bool = False  # a stream that stops half-way
+    signature: str = ""  # of the reasoning that came first, which must be sent back
 
 
 @dataclass
@@ -56,6 +57,9 @@ def chat(say, ids):
     message = {"role": "assistant", "content": say.text or None, "tool_calls": calls or None}
     choice = {"index": 0, "message": message, "finish_reason": finish}
     deltas = [{"role": "assistant", "content": part} for part in halves(say.text)]
+    if say.signature:
+        message["reasoning_details"] = [{"type": "reasoning.encrypted", "data": say.signature}]
+        deltas.insert(0, {"reasoning_details": message["reasoning_details"]})
     for index, call in enumerate(calls):
         first, rest = halves(call["function"]["arguments"])
         opening = {**call, "index": index, "function": {**call["function"], "arguments": first}}
@@ -73,6 +77,9 @@ def responses(say, ids):
         part = {"type": "refusal", "refusal": say.text}
     said = {"type": "message", "id": "m", "role": "assistant", "status": "completed"}
     output = [{**said, "content": [part]}] if say.text or say.stop == "refusal" else []
+    if say.signature:
+        thought = {"type": "reasoning", "id": "r", "summary": []}
+        output.insert(0, {**thought, "encrypted_content": say.signature})
     for id, (name, arguments) in zip(ids, say.calls, strict=True):
         output.append(
             {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
@@ -88,6 +95,8 @@ def responses(say, ids):
 
 def messages(say, ids):
     blocks = [({"type": "text", "text": say.text}, "text", say.text)] if say.text else []
+    if say.signature:
+        blocks.insert(0, ({"type": "thinking", "thinking": "", "signature": say.signature}, "", ""))
     for id, (name, arguments) in zip(ids, say.calls, strict=True):
         try:
             input = json.loads(arguments)
@@ -100,12 +109,13 @@ def messages(say, ids):
     usage = {"input_tokens": 200, "cache_read_input_tokens": 800, "output_tokens": 1}
     events = [{"type": "message_start", "message": {"content": [], "usage": usage}}]
     for index, (block, name, text) in enumerate(blocks):
-        empty, kind = ({"text": ""}, "text") if name == "text" else ({"input": {}}, "input_json")
+        empty = {"text": {"text": ""}, "partial_json": {"input": {}}, "": {"signature": ""}}[name]
+        kind = "text" if name == "text" else "input_json"
+        deltas = [{"type": f"{kind}_delta", name: part} for part in halves(text)]
         events.append(
             {"type": "content_block_start", "index": index, "content_block": block | empty}
         )
-        for part in halves(text):
-            delta = {"type": f"{kind}_delta", name: part}
+        for delta in deltas if name else [{"type": "signature_delta", "signature": say.signature}]:
             events.append({"type": "content_block_delta", "index": index, "delta": delta})
     events.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": 50}})
     body = {"content": [block for block, *_ in blocks], **stop}
@@ -201,6 +211,7 @@ class Server:
         if isinstance(reply, Say):
             ids = [f"call_{len(self.bodies)}_{n}" for n in range(len(reply.calls))]
             whole, events = FORMATS[format](reply, ids)
+            whole["model"] = body["model"]
             reply = (
                 sse(*events[: 2 if reply.broken else None]) if body.get("stream") else Raw(whole)
             )
