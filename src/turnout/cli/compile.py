@@ -8,9 +8,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from turnout.cli.analyze import tool_names
 from turnout.cli.output import JsonFlag, print_json, say, table
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json
+from turnout.runtime.threads import run_sync
+from turnout.traces.compile.compiler import compile_runs
+from turnout.traces.compile.result import check_destination
+from turnout.traces.compile.service import fallbacks
 
 _Tools = Annotated[list[str] | None, Parameter(consume_multiple=False)]
 
@@ -19,74 +24,90 @@ def command(
     *files: str,
     out: Path | None = None,
     design: str | None = None,
+    agent: str | None = None,
     reads: _Tools = None,
     writes: _Tools = None,
+    check: bool = False,
     json: JsonFlag = False,
-) -> None:
+) -> int:
     """Turn what an agent keeps doing into code: read-ahead rules, and whole paths with guards.
 
     Args:
         files: Recorded runs: files, folders or a journal, in any format that `analyze` reads.
         out: The Python file to write. Without it, only the report is printed.
         design: Use only the runs of this design.
+        agent: Which of several agents to compile. By default, the one that calls most tools.
         reads: Tools that only read, where the name misleads. Repeat it, or use commas.
         writes: Tools that change something, where the name misleads.
+        check: Show how often compiled paths fall back in service. Exit with 1 if one is stale.
     """
-    from turnout.traces.compile.compiler import compile_runs
-    from turnout.traces.compile.result import check_destination
-
+    if check:
+        if len(files) > 1 or out or design or agent or reads or writes:
+            raise TurnoutError("--check takes one journal, or none, and compiles nothing.")
+        return _check(files[0] if files else None, json)
     if not files:
         raise TurnoutError("Name the runs: turnout compile .turnout/journal.db --out fast.py")
     if out:
         check_destination(out)
-    result = compile_runs(*files, design=design, reads=_names(reads), writes=_names(writes))
-    written = out is not None and result.write(out)
-    report = result.to_json()
-    report["out"] = str(out) if written else None
-    report["compare"] = (
-        f"turnout compare STUDY --compiled {shlex.quote(str(out))}" if written else None
+    result = compile_runs(
+        *files, design=design, agent=agent, reads=tool_names(reads), writes=tool_names(writes)
     )
-    if out and out.exists() and not written:
+    report: Json = result.to_json() | {"out": None, "compare": None}
+    if out and result.write(out):
+        report["out"] = str(out)
+        report["compare"] = f"turnout compare STUDY --compiled {shlex.quote(str(out))}"
+    elif out and out.exists():
         report["notes"].append(f"{out} is from an earlier compile, and was left as it is.")
     if json:
         print_json(report)
     else:
         _show(report)
+    return 0
 
 
-def _names(given: list[str] | None) -> list[str]:
-    return [name.strip() for names in given or () for name in names.split(",") if name.strip()]
+def _check(journal: str | None, json: bool) -> int:
+    found = run_sync(fallbacks(journal))
+    if not found:
+        raise TurnoutError("No recent run in the journal tried a compiled path: nothing to check.")
+    if json:
+        print_json([design.to_json() for design in found])
+    for design in () if json else found:
+        say(
+            f"{design.design}: {'stale, compile it again' if design.stale else 'not stale'}.",
+            "bold",
+        )
+        say(
+            f"Of its last {design.requests} requests, {design.rate.percent} fell back to the "
+            f"agent. When it was compiled, {design.expected:.0%} did."
+        )
+        for reason, count in list(design.reasons.items())[:3]:
+            say(f"{count:6}  {reason}")
+    return int(any(design.stale for design in found))
 
 
 def _show(report: Json) -> None:
     pays = report["rules"] or report["paths"]
-    of = f", of {report['runs_found']:,} found" if report["runs"] < report["runs_found"] else ""
-    learned = f"{report['runs']:,} runs of {report['cases']:,} cases{of}"
-    say(
-        f"Compiled from {learned}."
-        if pays
-        else f"Nothing pays, so nothing was written ({learned}).",
-        "bold",
+    of = (
+        f", sampled from {report['runs_found']:,}"
+        if 0 < report["runs"] < report["runs_found"]
+        else ""
     )
+    learned = f"{report['runs']:,} runs of {report['cases']:,} cases{of}"
+    say(f"Compiled {learned}." if pays else f"Nothing pays in {learned}: no code written.", "bold")
     if report["paths"]:
         say()
         rows = [(" -> ".join(p["tools"]), p["cases"], p["model_calls"]) for p in report["paths"]]
         table(["Whole path", "cases", "model calls"], rows, right=(1, 2))
     if report["rules"]:
         say()
-        effects = [
-            (r["text"], f"{r['model_calls_saved']:.1%}", f"{r['cost_saved']:.1%}")
-            for r in report["rules"]
-        ]
-        table(["Read-ahead rule", "calls saved", "cost saved"], effects, right=(1, 2))
-        say("A rule's figures are what the set would lose without it, on all runs.")
+        effects = [(rule["text"], f"{rule['model_calls_saved']:.1%}") for rule in report["rules"]]
+        table(["Read-ahead rule", "calls saved"], effects, right=(1,))
     if pays:
         _show_held_out(report)
     say()
     for left in report["not_compiled"]:
-        say(
-            f"Not compiled: {' -> '.join(left['tools'])} ({left['cases']} cases): {left['reason']}."
-        )
+        tools = " -> ".join(left["tools"])
+        say(f"Not compiled: {tools} ({left['cases']} cases): {left['reason']}.")
     if report["assumed_reads"] or report["assumed_writes"]:
         say(f"Assumed to only read: {', '.join(report['assumed_reads']) or 'none'}.")
         say(f"Assumed to write: {', '.join(report['assumed_writes']) or 'none'}.")
@@ -103,12 +124,7 @@ def _show(report: Json) -> None:
 def _show_held_out(report: Json) -> None:
     held, prices = report["held_out"], report["prices"]
     rows = [
-        (
-            name,
-            form.format(held["before"][key]),
-            form.format(held["after"][key]),
-            f"{held[saved]:.1%}",
-        )
+        (name, *(form.format(held[at][key]) for at in ("before", "after")), f"{held[saved]:.1%}")
         for name, key, saved, form in (
             ("model calls", "model_calls", "model_calls_saved", "{:,}"),
             ("input tokens", "input_tokens", "input_tokens_saved", "{:,}"),
@@ -122,15 +138,20 @@ def _show_held_out(report: Json) -> None:
     say()
     say(
         f"Coverage: code did some of the work in {held['coverage']:.0%} of runs. It made "
-        f"{held['reads']['used']:,} of the agent's calls, and {held['reads']['wasted']:,} reads "
-        "that the agent did not make, whose cost is counted above."
+        f"{held['reads']['used']:,} of the agent's tool calls, and {held['reads']['wasted']:,} "
+        "reads that the agent did not make, whose cost is counted above."
     )
     if (paths := held["paths"])["agent_succeeded"]:
         say(
-            f"Paths took {paths['taken']} of {held['runs']} runs. Of the {paths['agent_succeeded']} "
-            f"in which the agent succeeded, they disagreed with it on {paths['disagreed']} (the true "
-            f"share may be up to {paths['disagreement_high']:.0%}) and only read more on "
-            f"{paths['read_more']}. Runs on which they differ are credited with no saving."
+            f"Paths took {paths['taken']} of {held['runs']} runs. The agent had succeeded in "
+            f"{paths['agent_succeeded']} of those, and made other calls in {paths['disagreed']} "
+            f"(the true share may be up to {paths['disagreement_high']:.0%}) and fewer reads in "
+            f"{paths['read_more']}. A run on which the two differ is credited with no saving."
+        )
+    else:
+        say(
+            f"Read-ahead could remove at most {held['read_ahead_ceiling']:.0%} of the model "
+            "calls: the rest write, reply, or take their arguments from language."
         )
     say(
         f"Tokens are estimated. Prices ({prices['of']}) for a million: ${prices['input']:g} in, "

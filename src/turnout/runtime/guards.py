@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnout.runtime.sources import Field, Match, Seen, Source, words
-from turnout.runtime.values import as_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,7 +15,7 @@ class Says:
     any_of: tuple[str, ...]
 
     def holds(self, seen: Seen) -> bool:
-        return not words(as_text(seen.value)).isdisjoint(words(" ".join(self.any_of)))
+        return not seen.words.isdisjoint(words(" ".join(self.any_of)))
 
 
 @dataclass(frozen=True, slots=True)

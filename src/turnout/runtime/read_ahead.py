@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 from turnout.errors import SetupError
+from turnout.journal.records import Event
 from turnout.runtime.sources import Field, Found, Seen, Source, parsed, words
 
 MOST_READS = 32
 """For each message to the agent, so that rules which feed each other come to an end."""
 
-Read = tuple[str, dict[str, Any]]
+Key = tuple[str, str]
 
 
 class Declared(Protocol):
@@ -23,14 +25,26 @@ class Declared(Protocol):
     def writes(self) -> bool: ...
 
 
-@dataclass(frozen=True, slots=True)
+class Read(NamedTuple):
+    """A call that a rule wants."""
+
+    tool: str
+    arguments: dict[str, Any]
+    key: Key
+    needs: set[str] | None  # words, of which a message must have used one
+
+
+@dataclass(frozen=True)
 class Rule:
     """Call the read `tool` as soon as `after` has answered; with no `after`, on each message.
 
-    A source that finds several values gives one read for each, up to `at_most` for one result.
-    `where` keeps the reads whose field has the given value. `mentioned` holds a read back until
-    a message has used a word of that field, and `once_said` until one has used any of these words.
-    `unless_read` skips the rule once `tool` has been read.
+    Attributes:
+        arguments: Where each comes from. A source that finds several values gives a read for each.
+        where: Keep only the reads whose field has this value.
+        mentioned: Hold a read back until a message has used a word of this field.
+        once_said: Hold every read back until a message has used one of these words.
+        unless_read: Do nothing once `tool` has been read.
+        at_most: Reads for one result or message.
     """
 
     tool: str
@@ -44,26 +58,38 @@ class Rule:
     at_most: int = 8
 
     def __hash__(self) -> int:
-        conditions = (self.where, self.mentioned, self.once_said, self.unless_read, self.at_most)
-        return hash((self.tool, self.after, conditions, frozenset(self.arguments.items())))
+        return hash(self._what)
 
-    def reads(self, seen: Seen) -> Iterator[tuple[dict[str, Any], set[str] | None]]:
-        """The arguments of each read, and the words of which a message must use one."""
+    @cached_property
+    def _what(self) -> str:
+        """All that decides which reads it finds. The other options decide when they are made."""
+        return repr((self.tool, sorted(self.arguments.items()), self.where, self.mentioned))
+
+    @cached_property
+    def cues(self) -> set[str]:
+        return words(" ".join(self.once_said))
+
+    def reads(self, seen: Seen) -> Sequence[Read]:
+        if self._what not in seen.memo:
+            seen.memo[self._what] = tuple(self._find(seen))
+        found: Sequence[Read] = seen.memo[self._what]
+        return found
+
+    def _find(self, seen: Seen) -> Iterator[Read]:
         found = {name: source.find(seen) for name, source in self.arguments.items()}
         if not all(found.values()):
             return
         tested = self.where[0].find(seen) if self.where else {}
         names = self.mentioned.find(seen) if self.mentioned else {}
-        for place in max(found.values(), key=lambda f: len(next(iter(f))), default={(): None}):
+        deepest = max(found.values(), key=lambda f: len(next(iter(f))), default={(): None})
+        for place in deepest:
             arguments = {name: _at(values, place) for name, values in found.items()}
-            if any(value is _MISSING for value in arguments.values()):
+            name = _at(names, place) if self.mentioned else ""
+            if _MISSING in (name, *arguments.values()):
                 continue
-            if self.where and _at(tested, place) != self.where[1]:
-                continue
-            if not self.mentioned:
-                yield arguments, None
-            elif (name := _at(names, place)) is not _MISSING:
-                yield arguments, words(str(name))
+            if not self.where or _at(tested, place) == self.where[1]:
+                needs = words(str(name)) if self.mentioned else None
+                yield Read(self.tool, arguments, call_key(self.tool, arguments), needs)
 
 
 @dataclass(slots=True)
@@ -71,74 +97,94 @@ class _Due:
     """What one rule still wants to read because of one result."""
 
     rule: Rule
-    reads: list[tuple[dict[str, Any], set[str] | None]]
+    reads: Sequence[Read]
     room: int
 
 
 class ReadAhead:
-    """Follows one call of an agent, and says which reads its rules want now."""
+    """Follows an agent's conversation, and says which reads its rules want now."""
 
     def __init__(self, rules: Iterable[Rule], tools: Mapping[str, Declared]) -> None:
+        self._tools = tools
         self._rules: dict[str | None, list[Rule]] = {}
         for rule in rules:
             _check(rule, tools)
             self._rules.setdefault(rule.after, []).append(rule)
         self._due: list[_Due] = []
-        self._fresh: set[tuple[str, str]] = set()
+        self._fresh: set[Key] = set()
         self._tools_read: set[str] = set()
         self._said: set[str] = set()
         self._room = MOST_READS
 
-    def saw_input(self, text: str) -> None:
+    def heard(self, message: Seen) -> None:
         """Note a message to the agent."""
-        if self._rules:
-            self._room = MOST_READS
-            self._said |= words(text)
-            self._trigger(None, Seen(parsed(text)))
+        self._room = MOST_READS
+        self._said |= message.words
+        self._trigger(None, message)
 
-    def saw(self, tool_name: str, arguments: dict[str, Any], result: Any, wrote: bool) -> None:
-        """Note a finished call, whoever chose it. A write makes every earlier read stale."""
-        if not self._rules:
-            return
-        if wrote:
+    def answered(self, key: Key, result: Seen | None) -> None:
+        """Note a call, whoever chose it; None if it failed. A write makes earlier reads stale."""
+        tool = key[0]
+        if self._tools[tool].writes:
             self._fresh.clear()
-        else:
-            self._fresh.add(call_key(tool_name, arguments))
-            self._tools_read.add(tool_name)
-        if tool_name in self._rules:
-            self._trigger(tool_name, Seen(parsed(result), arguments))
+        elif result:
+            self._fresh.add(key)
+            self._tools_read.add(tool)
+        if result:
+            self._trigger(tool, result)
+
+    def saw_input(self, text: str) -> None:
+        self.heard(Seen(parsed(text)))
+
+    def saw(self, tool: str, arguments: dict[str, Any], result: Any, wrote: bool) -> None:
+        self.answered(call_key(tool, arguments), Seen(result, arguments))
+
+    def saw_outcome(self, tool: str, outcome: Mapping[str, Any]) -> None:
+        """`answered`, from what the journal holds of a call."""
+        if tool in self._tools and (arguments := outcome["arguments"]) is not None:
+            result = None if "error" in outcome else Seen(parsed(outcome["text"]), arguments)
+            self.answered(call_key(tool, arguments), result)
+
+    def recall(self, message: str, events: Iterable[Event]) -> None:
+        """Catch up on an earlier message of the conversation, and on the calls that followed it."""
+        self.saw_input(message)
+        self.next()  # these were made at the time
+        for event in events:
+            if event.kind == "tool":
+                self.saw_outcome(event.name, event.data)
+                self.next()
 
     def next(self) -> list[Read]:
         """The reads to make now. Each is given once, so one that fails is not tried again."""
         batch: list[Read] = []
+        waiting = []
         for due in self._due:
             rule, held = due.rule, []
             if rule.unless_read and rule.tool in self._tools_read:
-                due.reads = []
-            if rule.once_said and self._said.isdisjoint(words(" ".join(rule.once_said))):
                 continue
-            for arguments, needs in due.reads:
-                if needs is not None and needs.isdisjoint(self._said):
-                    held.append((arguments, needs))
-                elif due.room and self._room:
-                    key = call_key(rule.tool, arguments)
-                    if key not in self._fresh:
-                        self._fresh.add(key)
-                        due.room -= 1
-                        self._room -= 1
-                        batch.append((rule.tool, arguments))
-            due.reads = held
-        self._due = [due for due in self._due if due.reads and due.room]
+            cued = not rule.cues or not rule.cues.isdisjoint(self._said)
+            for read in due.reads:
+                if not cued or (read.needs is not None and read.needs.isdisjoint(self._said)):
+                    held.append(read)
+                elif due.room and self._room and read.key not in self._fresh:
+                    self._fresh.add(read.key)
+                    due.room -= 1
+                    self._room -= 1
+                    batch.append(read)
+            if held and due.room:
+                waiting.append(_Due(rule, held, due.room))
+        self._due = waiting
         return batch
 
     def _trigger(self, after: str | None, seen: Seen) -> None:
         for rule in self._rules.get(after, ()):
-            self._due.append(_Due(rule, list(rule.reads(seen)), rule.at_most))
+            if reads := rule.reads(seen):
+                self._due.append(_Due(rule, reads, rule.at_most))
 
 
-def call_key(tool_name: str, arguments: Any) -> tuple[str, str]:
+def call_key(tool: str, arguments: Any) -> Key:
     """Equal for two calls that ask the same thing."""
-    return tool_name, _encode(arguments)
+    return tool, _encode(arguments)
 
 
 _encode = json.JSONEncoder(sort_keys=True, default=str).encode
@@ -166,6 +212,11 @@ def _check(rule: Rule, tools: Mapping[str, Declared]) -> None:
         raise SetupError(
             f'A read-ahead rule calls "{rule.tool}", which is not declared a read. '
             "Only a @tool.read runs ahead of the model: remove the rule."
+        )
+    if not all(isinstance(source, Source) for source in rule.arguments.values()):
+        raise SetupError(
+            f'Each argument in the rule for "{rule.tool}" needs a source: '
+            "a Field, a Match, an Argument or a Constant."
         )
     if rule.at_most < 1:
         raise SetupError(f'The rule for "{rule.tool}" needs an at_most of 1 or more.')

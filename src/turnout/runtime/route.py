@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from turnout.errors import SetupError
 from turnout.models.messages import Json
 from turnout.runtime.agent import Agent, ask
 from turnout.runtime.answer import Example, user_message
-from turnout.runtime.flow import Flow
+from turnout.runtime.fallback import fallback
+from turnout.runtime.flow import Flow, step
 from turnout.runtime.guards import Guard, distinct
 from turnout.runtime.limits import CHARACTERS_PER_TOKEN, RESULT_TOKENS
 from turnout.runtime.loop import Loop
-from turnout.runtime.patterns import fallback
 from turnout.runtime.read_ahead import call_key
 from turnout.runtime.scope import Context, child, current, hand_off
 from turnout.runtime.sources import Seen, Source, parsed
@@ -22,8 +22,8 @@ from turnout.runtime.stops import ToolError
 from turnout.runtime.tool import Tool
 from turnout.runtime.values import as_text, bounded, identity, jsonable
 
-PATHS = "compiled_paths"
-"""The name under which the journal records each try of the paths."""
+LEARNED = "learned_paths"
+"""The step that journals what was compiled, for `turnout compile --check`."""
 
 # Recordings hash what a model is sent, so a change to these words makes them stale.
 RESULTS = "These calls were already made for you:"
@@ -32,11 +32,17 @@ PROPOSAL = (
     "Set proceed to true only if the request and your instructions call for exactly this, now."
 )
 
+NOT_DONE = (
+    "Call this instead of answering if the request needs any of these, which have not been "
+    "called: {writes}."
+)
+
+T = TypeVar("T")
 _Made = tuple[Any, Mapping[str, Any], Any]
 
 
 class _OffPath(Exception):
-    """A guard failed."""
+    """A guard failed. The reason holds no customer's value, so equal ones can be counted."""
 
 
 class Route:
@@ -53,7 +59,7 @@ class Route:
         """The one value that the source finds. None, or several, is off the path."""
         values = distinct(source, seen)
         if len(values) != 1:
-            raise _OffPath(f"{source} found {len(values)} values")
+            raise _OffPath(f"{source} found {'several values' if values else 'nothing'}")
         return values[0]
 
     def require(self, guard: Guard, seen: Seen) -> None:
@@ -74,8 +80,8 @@ class Route:
         if key not in self._fresh:  # paths that start alike share their reads
             try:
                 self._fresh[key] = await self._call(tool, arguments)
-            except ToolError as error:
-                self._fresh[key] = _OffPath(f"{name} failed: {error}")
+            except ToolError:
+                self._fresh[key] = _OffPath(f"{name} failed")
         if isinstance(outcome := self._fresh[key], _OffPath):
             raise outcome
         return outcome
@@ -111,7 +117,7 @@ class Route:
         fields = [("proceed", bool), *((f"with_{n}", tool.callee.hints[n]) for n in fill)]
         call = f"{tool.name}({as_text(known | dict.fromkeys(fill, '?'))})"
         proposal = PROPOSAL.format(call=call, description=tool.schema.description)
-        answer = await ask(
+        answer: Any = await ask(
             self._agent.instructions,
             f"{self._told(self._input, self._made)}\n\n{proposal}",
             output=dataclasses.make_dataclass("Proposal", fields),
@@ -123,15 +129,15 @@ class Route:
         arguments = known | {name: jsonable(getattr(answer, f"with_{name}")) for name in fill}
         try:
             tool.validate(arguments)
-        except ToolError as error:
-            raise _OffPath(f"{tool.name}: {error}") from None
+        except ToolError:
+            raise _OffPath(f"the arguments do not fit {tool.name}") from None
         return arguments
 
     async def _answer(self) -> Any:
         """One model step with the agent's instructions, examples, output type and check."""
         job = self._agent.job
         examples = [Example(self._told(e.input, e.calls), e.output) for e in job.examples]
-        job = dataclasses.replace(job, tools={}, read_ahead=(), examples=examples)
+        job = dataclasses.replace(job, tools=self._way_out(), read_ahead=(), examples=examples)
         told = self._told(self._input, self._made)
         scope = child("ask", "answer", identity(told))
 
@@ -141,6 +147,22 @@ class Route:
             return loop.run()
 
         return await scope.once(job.answer.codec, answer)
+
+    def _way_out(self) -> dict[str, Tool[Any]]:
+        """No guard foresees a new kind of request, so the model may say that a write is missing."""
+        made = {name for name, _, _ in self._made}
+        writes = [name for name, t in self._agent.tools.items() if t.writes and name not in made]
+
+        async def more_to_do() -> None:
+            self._leave("the model asked for more than the path does")
+
+        told = NOT_DONE.format(writes=", ".join(writes))
+        return {"more_to_do": Tool(more_to_do, description=told)} if writes else {}
+
+    def _leave(self, reason: str) -> NoReturn:
+        """To the agent; but after a write, to a person."""
+        after = ", after a write" if self._wrote else ""
+        hand_off(f"Off the compiled path{after}: {reason}.", off_path=not self._wrote)
 
     def _told(self, request: Any, calls: Iterable[_Made]) -> str:
         scope = current()
@@ -159,19 +181,31 @@ class Route:
             except _OffPath as reason:
                 reasons.append(f"{path.__name__}: {reason}")
                 if self._wrote:
-                    hand_off(f"A guard failed after a write. {reasons[-1]}")
+                    break
             else:
                 return await self._answer()
-        hand_off("; ".join(reasons), off_path=True)
+        self._leave("; ".join(reasons))
 
 
-def with_paths(agent: Agent[Any], *paths: Callable[[Route], Awaitable[None]]) -> Flow[Any]:
-    """Try each path, then answer in one model call. The agent takes what fits none of them."""
+@step(name=LEARNED)
+async def _learned(paths: list[str], falls_back: float) -> Json:
+    return {"paths": paths, "falls_back": falls_back}
+
+
+def with_paths(
+    agent: Agent[T], *paths: Callable[[Route], Awaitable[None]], falls_back: float = 0.0
+) -> Flow[T]:
+    """Try each path, then answer in one model call. The agent takes what fits none of them.
+
+    Args:
+        falls_back: The share of requests that the agent is expected to take.
+    """
 
     async def follow(request: Any, ctx: Context[Any]) -> Any:
         if ctx.history or user_message(request).attachments:
-            hand_off("paths take only a first message, in text", off_path=True)
+            hand_off("Compiled paths take only a first message, in text.", off_path=True)
+        await _learned([path.__name__ for path in paths], falls_back)
         return await Route(agent, request)._follow(paths)
 
     follow.__annotations__["return"] = agent.output
-    return fallback(Flow(follow, PATHS, deps=agent.deps, limits=agent.limits), agent)
+    return fallback(Flow(follow, "compiled", deps=agent.deps, limits=agent.limits), agent)

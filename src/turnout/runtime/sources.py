@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 
@@ -26,12 +27,23 @@ Found = dict[tuple[int, ...], Any]
 """Values by their place in each fan-out, so that two fields of one list item stay together."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False)
 class Seen:
     """A message or a tool's result, with the arguments that the tool was given."""
 
     value: Any
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    # What each rule made of it. `compile` replays one result under hundreds of sets of rules.
+    memo: dict[object, Any] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def text(self) -> str:
+        """Its texts and numbers, a line each. JSON's escapes would hide the start of a word."""
+        return "\n".join(_leaves(self.value))
+
+    @cached_property
+    def words(self) -> set[str]:
+        return words(self.text)
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -65,11 +77,8 @@ class Match:
     as_int: bool = False
 
     def find(self, seen: Seen) -> Found:
-        text = seen.value
-        if not isinstance(text, str):
-            text = json.dumps(text, ensure_ascii=False)
         whole = rf"(?<!\w)(?<!\w-)(?:{self.pattern})(?!\w|-\w|[.,]\d)"
-        values = dict.fromkeys(match[0] for match in re.finditer(whole, text))
+        values = dict.fromkeys(match[0] for match in re.finditer(whole, seen.text))
         return {(place,): int(v) if self.as_int else v for place, v in enumerate(values)}
 
 
@@ -95,6 +104,8 @@ class Constant:
 
 Source = Field | Match | Argument | Constant
 
+EMAIL = Match(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+")
+
 
 def parsed(result: Any) -> Any:
     """Text that holds a JSON object or list as that value; anything else as it is."""
@@ -109,6 +120,15 @@ def parsed(result: Any) -> Any:
 def words(text: str) -> set[str]:
     """The words of three letters or more, without case or a plural s."""
     return {word.removesuffix("s") for word in re.findall(r"\w{3,}", text.casefold())}
+
+
+def _leaves(value: Any) -> Iterator[str]:
+    stack = [value]
+    while stack:
+        if isinstance(item := stack.pop(), dict | list):
+            stack += reversed(_items(item, EACH))
+        elif item is not None:
+            yield str(item)
 
 
 def _items(value: Any, every: Every) -> list[Any]:

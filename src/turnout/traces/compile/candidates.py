@@ -8,11 +8,11 @@ from dataclasses import replace
 from itertools import islice, product, takewhile
 from typing import Any
 
-from turnout.runtime.read_ahead import Rule, call_key
-from turnout.runtime.sources import Argument, Every, Field, Seen, Source, parsed, words
+from turnout.runtime.read_ahead import Rule
+from turnout.runtime.sources import Argument, Every, Field, Seen, Source
 from turnout.traces.compile.literals import FEWEST_CASES, is_label_at, is_name
 from turnout.traces.compile.origins import Origins
-from turnout.traces.compile.runs import Made, Run
+from turnout.traces.compile.runs import Made, Moment, Run
 
 MOST_RULES = 16
 LOOK_BACK = 30  # calls and messages
@@ -24,10 +24,10 @@ def candidates(runs: Sequence[Run], origins: Origins) -> list[list[Rule]]:
     for run in runs:
         earlier: list[Made | Seen] = []
         for moment in run.moments:
-            if moment.by == "user":
-                earlier.append(Seen(parsed(moment.text)))
+            if moment.message:
+                earlier.append(moment.message)
             for call in moment.calls:
-                if call.ok and call.by_model and not call.writes and _nameable(call):
+                if call.ok and not call.writes and _nameable(call):
                     for trigger in earlier[-LOOK_BACK:]:
                         for rule in _explanations(call, trigger, origins):
                             cases[rule].add(run.case)
@@ -61,7 +61,7 @@ def _explanations(call: Made, trigger: Made | Seen, origins: Origins) -> Iterato
         return
     for sources in islice(product(*options), 8):
         rule = Rule(call.tool, dict(zip(sorted(call.seen.arguments), sources, strict=True)))
-        if any(arguments == call.seen.arguments for arguments, _ in rule.reads(seen)):
+        if any(read.key == call.key for read in rule.reads(seen)):
             yield replace(rule, after=after)
 
 
@@ -73,15 +73,14 @@ def _narrowed(rule: Rule, runs: Sequence[Run], origins: Origins) -> list[Rule]:
         for place, call in enumerate(run.calls)
         if call.ok and call.tool == rule.after
     ]
-    said = {run: words(" ".join(run.said)) for run, _, _ in triggers}
+    said = {run: _words(run.moments) for run, _, _ in triggers}
 
     def worth(form: Rule) -> float:
         reads = {
-            (run, key): key in later
+            (run, read.key): read.key in later
             for run, call, later in triggers
-            for arguments, needs in form.reads(call.seen)
-            if needs is None or needs & said[run]
-            for key in [call_key(rule.tool, arguments)]
+            for read in form.reads(call.seen)
+            if read.needs is None or read.needs & said[run]
         }
         return sum(1 if used else -0.5 for used in reads.values())
 
@@ -98,15 +97,19 @@ def _narrowed(rule: Rule, runs: Sequence[Run], origins: Origins) -> list[Rule]:
 
 def _on_request(rule: Rule, runs: Sequence[Run], origins: Origins) -> Iterator[Rule]:
     """The rule held back until a word is said that marks the requests which need its tool."""
-    needing: list[tuple[str, str]] = []
-    others: list[tuple[str, str]] = []
+    needing: list[tuple[str, set[str]]] = []
+    others: list[tuple[str, set[str]]] = []
     for run in runs:
         if rule.after is None or any(call.tool == rule.after for call in run.calls):
             before = [*takewhile(lambda m: all(c.tool != rule.tool for c in m.calls), run.moments)]
-            said = " ".join(moment.text for moment in before if moment.by == "user")
-            (needing if len(before) < len(run.moments) else others).append((run.case, said))
+            side = needing if len(before) < len(run.moments) else others
+            side.append((run.case, _words(before)))
     if len(others) >= FEWEST_CASES and (telling := origins.vocabulary.telling(needing, others, 2)):
         yield replace(rule, once_said=telling)
+
+
+def _words(moments: Sequence[Moment]) -> set[str]:
+    return {word for moment in moments if moment.message for word in moment.message.words}
 
 
 def _forms(

@@ -18,14 +18,14 @@ _Rules = tuple[Rule, ...]
 
 
 def choose(
-    families: Sequence[Sequence[Rule]], runs: Sequence[Run], replayer: Replayer, *, thrifty: bool
+    families: Sequence[Sequence[Rule]], runs: Sequence[Run], replayer: Replayer, thrift: float
 ) -> _Rules:
     """Improve the set one family at a time, best first, until no change gains.
 
-    The gain is the share of fees saved with caching plus, unless `thrifty`, the share of calls
-    saved. A set is allowed only if it lowers fees, cached and not, by more than a standard error.
+    The gain is the share of calls saved, plus `thrift` times the share of fees saved with caching.
+    A set is allowed only if it lowers fees, cached and not, by more than a standard error.
     """
-    search = _Search(runs, replayer, thrifty)
+    search = _Search(runs, replayer, thrift)
     chosen: dict[int, Rule] = {}
     hopes = dict.fromkeys(range(len(families)), math.inf)
     for _ in range(2):  # a second pass, as one rule's reads can make another pay
@@ -48,8 +48,8 @@ def choose(
 
 
 class _Search:
-    def __init__(self, runs: Sequence[Run], replayer: Replayer, thrifty: bool) -> None:
-        self.runs, self.replayer, self.thrifty = runs, replayer, thrifty
+    def __init__(self, runs: Sequence[Run], replayer: Replayer, thrift: float) -> None:
+        self.runs, self.replayer, self.thrift = runs, replayer, thrift
         self.before = replayer.bills(runs)
         self.whole = total(self.before)
 
@@ -83,9 +83,8 @@ class _Search:
             return 0.0, True
         after = self.replayer.bills(self.runs, rules)
         spent = total(after)
-        gain = 1 - spent.cached / self.whole.cached
-        if not self.thrifty:
-            gain += 1 - spent.model_calls / self.whole.model_calls
+        gain = 1 - spent.model_calls / self.whole.model_calls
+        gain += self.thrift * (1 - spent.cached / self.whole.cached)
         return gain - WORTH_A_LINE * sum(map(_lines, rules)), self._lowers_fees(after)
 
     def _lowers_fees(self, after: Sequence[Bill]) -> bool:

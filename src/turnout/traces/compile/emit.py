@@ -11,17 +11,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from turnout.runtime.read_ahead import Rule
-from turnout.runtime.sources import Constant, Every, Field, Match
+from turnout.runtime.sources import EMAIL, Constant, Every, Field, Match
 from turnout.traces.compile.estimate import Plan
 from turnout.traces.compile.path import REQUEST, Origin, Path
 
 MARK = '"""Written by `turnout compile`'
 WIDTH = 88
 _MODULES = {
+    "turnout": ["Agent"],
+    "turnout.runtime.flow": ["Flow"],
     "turnout.runtime.guards": ["Avoids", "Is", "Lacks", "Says"],
     "turnout.runtime.read_ahead": ["Rule"],
     "turnout.runtime.route": ["Route", "with_paths"],
-    "turnout.runtime.sources": ["EACH", "KEYS", "Argument", "Constant", "Field", "Match"],
+    "turnout.runtime.sources": ["EACH", "EMAIL", "KEYS", "Argument", "Constant", "Field", "Match"],
 }
 _TAKEN = frozenset({"route", "agent", "compiled", "with_paths", *dir(builtins)})
 
@@ -37,11 +39,14 @@ class _Group(NamedTuple):
 _Code = str | _Group
 
 
-def emit(plan: Plan, summary: str) -> str:
+def emit(plan: Plan, summary: str, calls_saved: Sequence[float], falls_back: float) -> str:
     """`summary` is the compiler's own sentence, of numbers alone."""
     blocks = []
     if plan.rules:
-        rules = [f"    {_lay_out(_rule(rule), 4)},\n" for rule in plan.rules]
+        rules = [
+            f"    # Saves {saved:.1%} of model calls.\n    {_lay_out(_rule(rule), 4)},\n"
+            for rule, saved in zip(plan.rules, calls_saved, strict=True)
+        ]
         blocks.append(f"RULES = [\n{''.join(rules)}]")
     names: set[str] = set()
     functions = [
@@ -52,24 +57,22 @@ def emit(plan: Plan, summary: str) -> str:
     ]
     agent = "agent.replace(read_ahead=RULES)" if plan.rules else "agent"
     if plan.paths:
-        design = _lay_out(_Group("return with_paths(", [agent, *functions]), 4)
-        kind, told = (
-            "Flow[Any]",
-            "Try each path in turn. A request that fits none goes to the agent.",
-        )
+        given = [agent, *functions, f"falls_back={round(falls_back, 2)}"]
+        design, kind = _lay_out(_Group("return with_paths(", given), 4), "Flow[T]"
+        told = "Try each path in turn. A request that fits none goes to the agent."
     else:
-        design, kind, told = f"return {agent}", "Agent[Any]", "The same agent, reading ahead."
-    blocks.append(f'def compiled(agent: Agent[Any]) -> {kind}:\n    """{told}"""\n    {design}')
+        design, kind, told = f"return {agent}", "Agent[T]", "The same agent, reading ahead."
+    blocks.append(f'def compiled(agent: Agent[T]) -> {kind}:\n    """{told}"""\n    {design}')
     body = "\n\n\n".join(blocks)
+    head = f'{MARK}. Review it, then commit it.\n\n{summary}\n"""\n\n{_imports(body)}'
     gap = "\n\n" if plan.rules else "\n\n\n"
-    return f'{MARK}. Review it, then commit it.\n\n{summary}\n"""\n\n{_imports(body)}{gap}{body}\n'
+    return f'{head}\n\nT = TypeVar("T"){gap}{body}\n'
 
 
 def _imports(body: str) -> str:
     used = set(re.findall(r"\w+", re.sub(r'""".*"""|"(?:[^"\\]|\\.)*"', "", body)))
-    modules = {"turnout": ["Agent", "Flow"], **_MODULES}
-    lines = ["from typing import Any", ""]
-    for module, names in modules.items():
+    lines = ["from typing import TypeVar", ""]
+    for module, names in _MODULES.items():
         if wanted := [name for name in names if name in used]:
             lines.append(f"from {module} import {', '.join(wanted)}")
     return "\n".join(lines)
@@ -105,7 +108,7 @@ def _path(path: Path, function: str) -> Iterator[str]:
                     _Group(f"{value} = route.one(", [_code(origin.source), holders[origin.step]])
                 )
             arguments.append(f"{_literal(name)}: {value}")
-        items = [_literal(stop.tool), _Group("{", arguments, "}")]
+        items: list[_Code] = [_literal(stop.tool), _Group("{", arguments, "}")]
         items += [_Group("fill=[", [*map(_literal, stop.fill)], "]")] if stop.fill else []
         holders[step] = _unique(_noun(stop.tool), names)
         keep = f"{holders[step]} = " if step in needed else ""
@@ -124,6 +127,8 @@ def _code(value: Any) -> _Code:
         return value.name
     if isinstance(value, Field):
         return _Group("Field(", [*map(_code, value.path)])
+    if value == EMAIL:
+        return "EMAIL"
     if isinstance(value, Match):
         raw = re.fullmatch(r"[ !#-~]*[ !#-\[\]-~]", value.pattern)  # no quote, no last backslash
         pattern = f'r"{value.pattern}"' if raw else _literal(value.pattern)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from turnout.economics.intervals import rate
 from turnout.models.messages import Json
 from turnout.runtime.read_ahead import Rule
+from turnout.traces.compile.literals import is_identifier
 from turnout.traces.compile.path import Fit, Path, walk
 from turnout.traces.compile.replay import NOTE, Bill, Replayer, bill, total
 from turnout.traces.compile.runs import Made, Run, count_cases, tokens
@@ -41,7 +42,7 @@ def replayed(plan: Plan, run: Run, replayer: Replayer) -> Replayed:
     [before] = replayer.bills([run])
     found: list[Made] = []
     questions: list[Size] = []
-    for path in plan.paths if run.said else ():
+    for path in plan.paths:
         fit, made = walk(path, run)
         if fit in ("disagrees", "reads more"):
             return Replayed(run, before, before, fit, path.tools)
@@ -66,8 +67,8 @@ def _size(found: Sequence[Made]) -> int:
 
 
 def _context(run: Run, found: Sequence[Made]) -> int:
-    """A path's model calls are sent no tools."""
-    return max(run.overhead - run.schemas, 0) + tokens(run.said[0]) + _size(found)
+    """Too high by the tools' schemas, which a path's model calls are not sent."""
+    return run.overhead + tokens(run.said[0].text) + _size(found)
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,14 @@ class Estimate:
         return float(1 - getattr(self.after, what) / before) if before else 0.0
 
     @property
-    def pays(self) -> bool:
-        return self.saved("model_calls") > 0 and min(map(self.saved, ("cached", "uncached"))) >= 0
+    def falls_back(self) -> float:
+        """The share of runs that no path takes."""
+        return sum(run.fit == "falls back" for run in self.runs) / max(len(self.runs), 1)
+
+    @property
+    def ceiling(self) -> float:
+        """The share of model calls that only chose reads whose arguments code could have found."""
+        return sum(_mechanical(run.run) for run in self.runs) / max(self.before.model_calls, 1)
 
     def to_json(self) -> Json:
         taken = [run for run in self.runs if run.fit != "falls back"]
@@ -105,12 +112,14 @@ class Estimate:
             "cost_saved_uncached": self.saved("uncached"),
             "input_tokens_saved": self.saved("input_tokens"),
             "output_tokens_saved": self.saved("output_tokens"),
+            "read_ahead_ceiling": self.ceiling,
             "before": _spent(self.before),
             "after": _spent(self.after),
             "coverage": len(helped) / len(self.runs) if self.runs else 0.0,
             "reads": {"used": self.after.used, "wasted": self.after.wasted},
             "paths": {
                 "taken": len(taken),
+                "falls_back": self.falls_back,
                 "agent_succeeded": len(checked),
                 "disagreed": sum(run.fit == "disagrees" for run in checked),
                 "read_more": sum(run.fit == "reads more" for run in checked),
@@ -121,6 +130,17 @@ class Estimate:
                 ),
             },
         }
+
+
+def _mechanical(run: Run) -> int:
+    said, read, count = "", "", 0
+    for moment in run.moments:
+        said += f"{moment.message.text}\n" if moment.message else ""
+        values = [value for call in moment.calls for value in call.seen.arguments.values()]
+        if moment.calls and all(call.ok and not call.writes for call in moment.calls):
+            count += all(str(v) in read or (is_identifier(v) and str(v) in said) for v in values)
+        read += "".join(f"{call.seen.text}\n" for call in moment.calls)
+    return count
 
 
 def _spent(spent: Bill) -> Json:

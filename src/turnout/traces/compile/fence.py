@@ -11,7 +11,7 @@ from turnout.runtime.guards import Avoids, Guard, Is, Lacks, Says
 from turnout.runtime.sources import Field
 from turnout.traces.compile.literals import FEWEST_CASES, is_label_at, is_state
 from turnout.traces.compile.origins import Origins
-from turnout.traces.compile.path import REQUEST, Path, seen_at, walk
+from turnout.traces.compile.path import REQUEST, Path, contradictions, seen_at, walk
 from turnout.traces.compile.runs import Made, Run, count_cases
 from turnout.traces.compile.wording import Vocabulary
 
@@ -21,11 +21,6 @@ WRONG_OVER_MISSED = 5  # a run kept out wrongly costs only fees
 
 _Walked = dict[Run, list[Made]]
 _Placed = tuple[Guard, int]
-
-
-def tolerance(path: Path) -> float:
-    """The share of the runs it takes on which a path may disagree with the agent."""
-    return 0.0 if path.writes else 0.1
 
 
 def fenced(path: Path, runs: Sequence[Run], origins: Origins) -> Path:
@@ -38,7 +33,7 @@ def fenced(path: Path, runs: Sequence[Run], origins: Origins) -> Path:
         good, bad = _split(path, runs)
         options: list[_Placed] = [*labels]
         options += [(Lacks(shape), REQUEST) for shape in dict.fromkeys(origins.shapes.values())]
-        options += [(guard, REQUEST) for guard in _word_guards(good, bad, origins.vocabulary)] if bad else []
+        options += [(guard, REQUEST) for guard in _word_guards(good, bad, origins.vocabulary)]
         gains = {o: WRONG_OVER_MISSED * _stops(o, bad) - _stops(o, good) for o in options}
         best = max(gains, key=gains.__getitem__, default=None)
         if best is None or gains[best] <= 0:
@@ -50,7 +45,8 @@ def fenced(path: Path, runs: Sequence[Run], origins: Origins) -> Path:
 def _split(path: Path, runs: Sequence[Run]) -> tuple[_Walked, _Walked]:
     walks = {run: walk(path, run) for run in runs}
     good = {run: made for run, (fit, made) in walks.items() if fit == "agrees"}
-    return good, {run: made for run, (fit, made) in walks.items() if fit == "disagrees"}
+    wrong = contradictions(path, {run: fit for run, (fit, _) in walks.items()})
+    return good, {run: walks[run].made for run in wrong}
 
 
 def _stops(placed: _Placed, runs: _Walked) -> int:
@@ -77,7 +73,7 @@ def _label_guards(path: Path, good: _Walked, origins: Origins) -> Iterator[tuple
 
 
 def _word_guards(good: _Walked, bad: _Walked, vocabulary: Vocabulary) -> Iterator[Guard]:
-    these, those = ([(run.case, run.said[0]) for run in runs] for runs in (good, bad))
+    these, those = ([(run.case, run.said[0].words) for run in runs] for runs in (good, bad))
     if telling := vocabulary.telling(these, those, WRONG_OVER_MISSED):
         yield Says(telling)
     if telling := vocabulary.telling(those, these, 1):

@@ -9,10 +9,19 @@ from typing import Any, NamedTuple
 
 from turnout.runtime.guards import distinct
 from turnout.runtime.sources import Constant, Field
-from turnout.traces.compile.fence import fenced, tolerance
+from turnout.traces.compile.fence import fenced
 from turnout.traces.compile.literals import is_identifier, is_name
 from turnout.traces.compile.origins import Origins
-from turnout.traces.compile.path import REQUEST, Origin, Path, Stop, seen_at, useful_calls, walk
+from turnout.traces.compile.path import (
+    REQUEST,
+    Origin,
+    Path,
+    Stop,
+    objection,
+    seen_at,
+    useful_calls,
+    walk,
+)
 from turnout.traces.compile.runs import Made, Run, count_cases
 
 FEWEST_PATH_CASES = 5
@@ -40,7 +49,7 @@ def find_paths(runs: Sequence[Run], origins: Origins) -> tuple[list[Path], list[
     groups: dict[tuple[tuple[str, ...], ...], _Group] = defaultdict(dict)
     for run in left:
         calls = useful_calls(run)
-        if len(run.said) == 1 and not run.handed_off and 0 < len(calls) <= MOST_STOPS:
+        if run.answered and 0 < len(calls) <= MOST_STOPS:
             groups[tuple((call.tool, *sorted(call.seen.arguments)) for call in calls)][run] = calls
     paths: list[Path] = []
     refusals = []
@@ -56,23 +65,21 @@ def find_paths(runs: Sequence[Run], origins: Origins) -> tuple[list[Path], list[
             refusals.append(Refusal([names[0] for names in form], cases, str(reason)))
         else:
             paths.append(path)
-            left = [run for run in left if walk(path, run).fit == "falls back"]
+            left = [run for run in left if walk(path, run).left]
     return paths, refusals
 
 
 def _compiled(group: _Group, others: Sequence[Run], origins: Origins) -> Path:
     length = len(next(iter(group.values())))
     path = Path(tuple(_stop(step, group, origins) for step in range(length)))
-    model_calls = sum(moment.by == "model" for run in group for moment in run.moments)
+    model_calls = sum(moment.message is None for run in group for moment in run.moments)
     if path.model_calls >= model_calls / len(group):
         raise _Unfit("it needs as many model calls as the agent made")
     path = fenced(path, others, origins)
     fits = {run: walk(path, run).fit for run in others}
-    taken = [run for run in others if fits[run] != "falls back"]
-    wrong = sum(fits[run] == "disagrees" for run in taken)
-    cases = count_cases(run for run in taken if fits[run] == "agrees")
-    if wrong > tolerance(path) * len(taken):
-        raise _Unfit(f"no guard keeps out {wrong} runs in which the agent did something else")
+    if reason := objection(path, fits):
+        raise _Unfit(f"whatever the guards, {reason}")
+    cases = count_cases(run for run in others if fits[run] == "agrees")
     if cases < FEWEST_PATH_CASES:
         raise _Unfit("too few of its cases are left once its guards and earlier paths are applied")
     return replace(path, cases=cases)

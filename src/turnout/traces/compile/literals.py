@@ -9,12 +9,11 @@ from collections.abc import Collection, Iterable
 from itertools import groupby
 from typing import Any
 
-from turnout.runtime.sources import Field, Match
+from turnout.runtime.sources import EMAIL, Field, Match
 
 FEWEST_CASES = 3
 """Nothing is learned from fewer different cases."""
 
-_EMAIL = r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_. -]{0,63}")
 _LABEL = re.compile(r"[A-Za-z][A-Za-z_ -]{0,23}")
 _STATE = frozenset({"status", "state", "type", "kind", "stage", "phase"})
@@ -46,7 +45,11 @@ def is_label(name: str, value: Any) -> bool:
 def is_label_at(field: Field, value: Any) -> bool:
     """The same for a field of a result, which must be no part of a person's details."""
     names = [key for key in field.path if isinstance(key, str)]
-    return bool(names) and not any(map(is_personal, names[:-1])) and is_label(names[-1], value)
+    return bool(names) and not is_personal_at(field) and is_label(names[-1], value)
+
+
+def is_personal_at(field: Field) -> bool:
+    return any(isinstance(key, str) and is_personal(key) for key in field.path)
 
 
 def is_setting(name: str, value: Any) -> bool:
@@ -57,6 +60,14 @@ def is_setting(name: str, value: Any) -> bool:
 
 def is_personal(name: str) -> bool:
     return bool(_PERSONAL.search(_snake(name)))
+
+
+def comparable(value: Any) -> tuple[type, Any]:
+    """Equal for one amount however it is written: 40, 40.0 or "40.00". True is not 1."""
+    decimal = isinstance(value, str) and re.fullmatch(r"-?\d{1,12}\.\d{1,6}", value)
+    if decimal or type(value) in (int, float):
+        return float, float(value) if decimal else value
+    return type(value), value
 
 
 def is_identifier(value: Any) -> bool:
@@ -72,7 +83,7 @@ def shape_of(values: Collection[Any]) -> Match | None:
     """A pattern for most of these identifiers. Of their text it keeps only a prefix in capitals."""
     texts = sorted({str(value) for value in values if is_identifier(value)})
     if sum("@" in text for text in texts) >= FEWEST_CASES:
-        return Match(_EMAIL)
+        return EMAIL
     split = [re.split(r"([^A-Za-z0-9])", text) for text in texts]
     marks = Counter(tuple(parts[1::2]) for parts in split).most_common(1)
     if not marks or marks[0][1] < FEWEST_CASES:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from turnout.runtime.sources import EACH, KEYS, Constant, Every, Field, Match, Seen, words
+from turnout.runtime.sources import EACH, KEYS, Constant, Every, Field, Match, Seen
 from turnout.traces.compile.literals import (
     FEWEST_CASES,
+    comparable,
     is_identifier,
     is_name,
+    is_personal_at,
     is_setting,
     shape_of,
 )
-from turnout.traces.compile.runs import Made, Run
+from turnout.traces.compile.runs import Made, Run, count_cases
 from turnout.traces.compile.wording import Vocabulary
 
 DEEPEST = 6
@@ -27,27 +30,27 @@ class Origins:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._fields = _field_names(runs)
-        self.vocabulary = Vocabulary(runs)
         self._leaves: dict[Made, dict[Any, list[Field]]] = {}
-        given: dict[tuple[str, str], list[tuple[Run, Any]]] = defaultdict(list)
+        given: dict[tuple[str, str], list[tuple[Run, Made, Any]]] = defaultdict(list)
         for run in runs:
             for call in run.calls:
                 for name, value in call.seen.arguments.items() if call.ok else ():
-                    given[call.tool, name].append((run, value))
+                    given[call.tool, name].append((run, call, value))
         self.shapes: dict[tuple[str, str], Match] = {}
         self.constants: dict[tuple[str, str], Constant] = {}
         for (tool, name), uses in given.items():
-            if shape := shape_of([value for _, value in uses]):
+            if shape := shape_of([value for *_, value in uses]):
                 self.shapes[tool, name] = shape
             if _is_constant(name, uses):
-                self.constants[tool, name] = Constant(uses[0][1])
+                self.constants[tool, name] = Constant(uses[0][2])
+        self.vocabulary = Vocabulary(runs, self._private(runs))
 
     def leaves(self, call: Made) -> dict[Any, list[Field]]:
         """Each plain value in a call's result, with the fields that hold it."""
         if call not in self._leaves:
             found: dict[Any, dict[_Path, None]] = defaultdict(dict)
             for path, value in self._walk(call.tool, call.seen.value, ()):
-                found[type(value), value][path] = None
+                found[comparable(value)][path] = None
             self._leaves[call] = {v: [Field(*p) for p in paths] for v, paths in found.items()}
         return self._leaves[call]
 
@@ -55,7 +58,7 @@ class Origins:
         """The sources that give this argument's value from an earlier call's result."""
         if isinstance(value, dict | list):
             return []
-        if found := self.leaves(earlier).get((type(value), value)):
+        if found := self.leaves(earlier).get(comparable(value)):
             return list(found)
         is_text = isinstance(earlier.seen.value, str)
         return self.in_text(earlier.seen, tool, name, value) if is_text else []
@@ -70,6 +73,17 @@ class Origins:
         if shape and is_identifier(value) and value in shape.find(text).values():
             return [shape]
         return []
+
+    def _private(self, runs: Sequence[Run]) -> set[str]:
+        """Short texts that were passed to a tool, and those among a person's details."""
+        found = set()
+        for call in (call for run in runs for call in run.calls):
+            passed = [value for value in call.seen.arguments.values() if isinstance(value, str)]
+            found |= {value for value in passed if value.count(" ") < 3}
+            for (kind, value), fields in self.leaves(call).items():
+                if kind is str and any(map(is_personal_at, fields)):
+                    found.add(value)
+        return found
 
     def _walk(self, tool: str, value: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:
         if not isinstance(value, dict | list):
@@ -87,15 +101,22 @@ class Origins:
                     yield from self._walk(tool, item, (*path, EACH))
 
 
-def _is_constant(name: str, uses: list[tuple[Run, Any]]) -> bool:
-    value = uses[0][1]
-    if any(type(other) is not type(value) or other != value for _, other in uses):
+def _is_constant(name: str, uses: list[tuple[Run, Made, Any]]) -> bool:
+    value = uses[0][2]
+    if any(type(other) is not type(value) or other != value for *_, other in uses):
         return False
-    if not is_setting(name, value) or len({run.case for run, _ in uses}) < FEWEST_CASES:
+    if not is_setting(name, value) or count_cases(run for run, *_ in uses) < FEWEST_CASES:
         return False
-    # What customers typed themselves is theirs, even when they all typed the same.
-    typed = words(value) if isinstance(value, str) else set()
-    return not typed or not all(typed <= words(" ".join(run.said)) for run, _ in uses)
+    # What a customer typed, or a record held, is theirs even when it was the same every time.
+    written = re.compile(rf"(?<![\w.]){re.escape(str(value))}(?!\w|\.\d)", re.IGNORECASE)
+    supplied = sum(
+        any(written.search(seen.text) for seen in _before(run, call)) for run, call, _ in uses
+    )
+    return value is None or isinstance(value, bool) or supplied * 2 <= len(uses)
+
+
+def _before(run: Run, call: Made) -> list[Seen]:
+    return [*run.said, *(earlier.seen for earlier in run.calls[: run.calls.index(call)])]
 
 
 def _field_names(runs: Sequence[Run]) -> set[tuple[str, str]]:

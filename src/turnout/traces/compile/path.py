@@ -7,10 +7,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from turnout.runtime.guards import Guard, distinct
-from turnout.runtime.sources import Seen, Source, parsed
+from turnout.runtime.sources import Seen, Source
+from turnout.traces.compile.literals import comparable
 from turnout.traces.compile.runs import Made, Run
 
 REQUEST = -1
+TOLERANCE = 0.1
+"""The share of its runs on which a path that only reads may disagree with the agent."""
 
 Fit = Literal["falls back", "agrees", "reads more", "disagrees"]
 """ "reads more" is a path with no write that made all of the agent's calls, and others."""
@@ -62,6 +65,10 @@ class Walk(NamedTuple):
     fit: Fit
     made: list[Made]  # the path's calls, as far as the run shows their results
 
+    @property
+    def left(self) -> bool:
+        return self.fit == "falls back"
+
 
 def useful_calls(run: Run) -> list[Made]:
     """Without the calls that failed and the reads that were repeated."""
@@ -75,7 +82,7 @@ def useful_calls(run: Run) -> list[Made]:
 
 
 def seen_at(step: int, run: Run, made: list[Made]) -> Seen:
-    return Seen(parsed(run.said[0])) if step == REQUEST else made[step].seen
+    return run.said[0] if step == REQUEST else made[step].seen
 
 
 def walk(path: Path, run: Run) -> Walk:
@@ -84,6 +91,8 @@ def walk(path: Path, run: Run) -> Walk:
     The model is not credited with turning down a write: the guards alone must get it right.
     """
     made: list[Made] = []
+    if not run.said:
+        return Walk("falls back", made)
     useful = useful_calls(run)
     for step, stop in enumerate(path.stops):
         arguments = _arguments(stop, run, made) if _passes(path, step - 1, run, made) else None
@@ -92,17 +101,40 @@ def walk(path: Path, run: Run) -> Walk:
         same = (c for c in (*useful, *run.calls) if c not in made and _is_call(c, stop, arguments))
         call = next(same, None)
         if call is None:
-            harmless = not path.writes and not run.handed_off and set(useful) <= set(made)
-            return Walk("reads more" if harmless and len(run.said) == 1 else "disagrees", made)
+            harmless = not path.writes and run.answered and set(useful) <= set(made)
+            return Walk("reads more" if harmless else "disagrees", made)
         if not call.ok:
             return Walk("falls back", made)
         made.append(call)
     if not _passes(path, len(made) - 1, run, made):
         return Walk("falls back", made)
     in_order = [call for call in useful if call.writes] == [call for call in made if call.writes]
-    same_calls = set(made) == set(useful) and in_order
-    agrees = same_calls and not run.handed_off and len(run.said) == 1
+    agrees = set(made) == set(useful) and in_order and run.answered
     return Walk("agrees" if agrees else "disagrees", made)
+
+
+def contradictions(path: Path, fits: Mapping[Run, Fit]) -> list[Run]:
+    """The successful runs that show the path to be wrong for their request.
+
+    Other reads do not, if another trial of that case succeeded by this very path.
+    """
+    shown = {run.case for run, fit in fits.items() if fit == "agrees" and run.succeeded}
+    return [
+        run
+        for run, fit in fits.items()
+        if fit == "disagrees" and run.succeeded
+        if path.writes or run.case not in shown or any(call.writes for call in run.calls)
+    ]
+
+
+def objection(path: Path, fits: Mapping[Run, Fit]) -> str | None:
+    """Why these runs rule the path out. One write that is made or missed wrongly is enough."""
+    taken = sum(run.succeeded and fit != "falls back" for run, fit in fits.items())
+    wrong = contradictions(path, fits)
+    writes = path.writes or any(call.writes for run in wrong for call in run.calls)
+    if len(wrong) > (0 if writes else TOLERANCE * taken):
+        return f"the agent did something else in {len(wrong)} of the {taken} runs that it takes"
+    return None
 
 
 def _passes(path: Path, step: int, run: Run, made: list[Made]) -> bool:
@@ -120,5 +152,5 @@ def _arguments(stop: Stop, run: Run, made: list[Made]) -> dict[str, Any] | None:
 
 
 def _is_call(call: Made, stop: Stop, arguments: dict[str, Any]) -> bool:
-    given = {name: value for name, value in call.seen.arguments.items() if name not in stop.fill}
-    return call.tool == stop.tool and given == arguments
+    given = {n: comparable(v) for n, v in call.seen.arguments.items() if n not in stop.fill}
+    return call.tool == stop.tool and given == {n: comparable(v) for n, v in arguments.items()}

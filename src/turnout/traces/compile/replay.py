@@ -1,14 +1,13 @@
-"""Replay a recorded run under read-ahead rules, with the runtime's own `ReadAhead`, and price it."""
+"""Replay a recorded run under read-ahead rules, with the runtime's `ReadAhead`, and price it."""
 
 from __future__ import annotations
 
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from turnout.runtime.read_ahead import ReadAhead, Rule, call_key
+from turnout.runtime.read_ahead import Key, ReadAhead, Rule
 from turnout.traces.compile.runs import Made, Run
 from turnout.traces.tokens import Prices, Size, fees
 
@@ -23,7 +22,7 @@ class Bill(NamedTuple):
     output_tokens: int = 0
     cached: float = 0.0  # dollars with caching
     uncached: float = 0.0
-    used: int = 0  # reads that code made and the agent would have made
+    used: int = 0  # calls that code made and the agent would have made
     wasted: int = 0
 
 
@@ -37,29 +36,21 @@ def bill(sizes: Sequence[Size], prices: Prices, used: int = 0, wasted: int = 0) 
     return Bill(len(sizes), sent, written, cached, uncached, used, wasted)
 
 
-@dataclass(frozen=True)
-class _Declared:
-    writes: bool
-
-
 class Replayer:
-    """Assumes that the agent skips a read whose fresh result it holds, and does all else as before."""
+    """Assumes that the agent skips a read whose result it holds, and does all else as before."""
 
     def __init__(self, runs: Sequence[Run], prices: Prices) -> None:
         self.prices = prices
-        self._tools: dict[str, _Declared] = {}
+        self.tools: dict[str, Made] = {}  # a call of each tool, and one that wrote if any did
         self._answers: dict[str, list[Made]] = defaultdict(list)
-        self._known: dict[tuple[str, str], Made] = {}
+        self._known: dict[Key, Made] = {}
         for call in (call for run in runs for call in run.calls):
-            if call.writes or call.tool not in self._tools:
-                self._tools[call.tool] = _Declared(call.writes)
+            if call.writes or call.tool not in self.tools:
+                self.tools[call.tool] = call
             if call.ok:
                 self._answers[call.tool].append(call)
                 self._known.setdefault(call.key, call)
         self._bills: dict[tuple[Rule, ...], dict[Run, Bill]] = defaultdict(dict)
-
-    def reads(self, tool: str) -> bool:
-        return not self._tools[tool].writes
 
     def bills(self, runs: Sequence[Run], rules: Sequence[Rule] = ()) -> list[Bill]:
         """One for each run. Folds share runs and try the same rules, so each is replayed once."""
@@ -69,27 +60,27 @@ class Replayer:
                 known[run] = self.replay(run, rules)
         return [known[run] for run in runs]
 
-    def stand_in(self, key: tuple[str, str]) -> Made:
+    def stand_in(self, key: Key) -> Made:
         """What a read that this run never made might have given: another run's result."""
         answers = self._answers[key[0]]
         return self._known.get(key) or answers[zlib.crc32(key[1].encode()) % len(answers)]
 
     def replay(self, run: Run, rules: Sequence[Rule], given: int = 0) -> Bill:
         """`given` is tokens that the agent is handed at the start, beside the request."""
-        ahead = _Ahead(self, run, ReadAhead(rules, self._tools))
+        ahead = _Ahead(self, run, ReadAhead(rules, self.tools))
         context, sizes = run.overhead + given, []
         for moment in run.moments:
-            calls = moment.calls
-            if moment.by == "user":
-                ahead.rules.saw_input(moment.text)
-            elif moment.by == "model":
-                context += ahead.read()
-                calls = [call for call in calls if not ahead.answers(call)]
-                if moment.calls and not calls:
-                    continue
+            if moment.message:
+                ahead.rules.heard(moment.message)
+                ahead.facts.append(moment.message.text)
+                context += moment.tokens
+                continue
+            context += ahead.read()
+            calls = [call for call in moment.calls if not ahead.answers(call)]
+            if moment.calls and not calls:
+                continue
             written = moment.tokens + sum(call.asking for call in calls)
-            if moment.by == "model":
-                sizes.append(Size(context, written, moment.agent))
+            sizes.append(Size(context, written))
             context += written
             for call in calls:
                 context += call.answer
@@ -103,29 +94,28 @@ class _Ahead:
     def __init__(self, replayer: Replayer, run: Run, rules: ReadAhead) -> None:
         self.replayer, self.rules = replayer, rules
         self.own = {call.key: call for call in reversed(run.calls)}
-        self.held: set[tuple[str, str]] = set()
+        self.held: set[Key] = set()
         self.made = self.used = 0
         self.guesses: list[Made] = []
-        self.facts = list(run.said)
+        self.facts: list[str] = []
 
     def read(self) -> int:
         """Make the reads that are due, and return the tokens that they add."""
         added = 0
         while batch := self.rules.next():
-            for tool, arguments in batch:
+            for read in batch:
                 self.made += 1
-                key = call_key(tool, arguments)
-                call = self.own.get(key)
+                call = self.own.get(read.key)
                 if call is None:
-                    call = self.replayer.stand_in(key)
+                    call = self.replayer.stand_in(read.key)
                     self.guesses.append(call)
                 elif not call.ok:
                     continue
-                elif not self.guesses or self._founded(arguments.values()):
-                    self.held.add(key)
+                elif not self.guesses or self._founded(read.arguments.values()):
+                    self.held.add(read.key)
                     self.facts.append(call.text)
                 added += call.asking + call.answer
-                self.rules.saw(tool, arguments, call.seen.value, False)
+                self.rules.answered(read.key, call.seen)
         return added + NOTE if added else 0
 
     def answers(self, call: Made) -> bool:
@@ -138,11 +128,13 @@ class _Ahead:
     def saw(self, call: Made) -> None:
         if call.writes:
             self.held.clear()
-        if call.ok or call.writes:
-            self.facts.append(call.text)
-            self.rules.saw(call.tool, dict(call.seen.arguments), call.seen.value, call.writes)
+        self.facts.append(call.text)
+        self.rules.answered(call.key, call.seen if call.ok else None)
 
     def _founded(self, values: Iterable[object]) -> bool:
         """A read that only a stand-in's result led to is luck, and earns nothing."""
-        guessed = [v for v in map(str, values) if any(v in call.text for call in self.guesses)]
-        return all(any(value in fact for fact in self.facts) for value in guessed)
+        return all(
+            any(value in fact for fact in self.facts)
+            or not any(value in call.text for call in self.guesses)
+            for value in map(str, values)
+        )

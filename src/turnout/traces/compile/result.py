@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import pathlib
 from dataclasses import asdict, dataclass, field
-from typing import NamedTuple
 
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json
 from turnout.runtime.read_ahead import Rule
-from turnout.runtime.sources import Argument, Constant, Field, Source
+from turnout.runtime.sources import EMAIL, Argument, Constant, Field, Source
 from turnout.traces.compile.emit import MARK, emit
 from turnout.traces.compile.estimate import Estimate, Plan
 from turnout.traces.compile.find_paths import Refusal
@@ -22,26 +21,22 @@ CAVEAT = (
 )
 
 
-class RuleEffect(NamedTuple):
-    """What would be lost without this rule, as shares, on the runs that it was learned from."""
-
-    rule: Rule
-    model_calls_saved: float
-    cost_saved: float
-
-
 @dataclass
 class Compilation:
-    """Made by `compile_runs`."""
+    """Made by `compile_runs`.
+
+    Attributes:
+        calls_saved: For each rule, the share of model calls that would come back without it.
+    """
 
     runs_found: int
     runs: int  # that were used
     cases: int
     prices: Prices
-    priced_as: str = "default"
+    priced_as: str
     plan: Plan = field(default_factory=Plan)
     held_out: Estimate = field(default_factory=lambda: Estimate([]))
-    effects: list[RuleEffect] = field(default_factory=list)
+    calls_saved: list[float] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     assumed_reads: list[str] = field(default_factory=list)
     assumed_writes: list[str] = field(default_factory=list)
@@ -57,6 +52,8 @@ class Compilation:
             self.plan,
             f"Learned from {self.runs} runs of {self.cases} cases. Estimated on held-out cases:\n"
             f"{calls:.0%} fewer model calls, and {cost:.0%} less cost with caching.",
+            self.calls_saved,
+            self.held_out.falls_back,
         )
 
     def write(self, path: str | os.PathLike[str]) -> bool:
@@ -84,9 +81,8 @@ class Compilation:
                     "after": rule.after,
                     "text": describe(rule),
                     "model_calls_saved": calls,
-                    "cost_saved": cost,
                 }
-                for rule, calls, cost in self.effects
+                for rule, calls in zip(self.plan.rules, self.calls_saved, strict=True)
             ],
             "paths": [
                 {
@@ -139,4 +135,6 @@ def _source(source: Source) -> str:
         return "".join(keys).lstrip(".") or "its result"
     if isinstance(source, Argument):
         return f"its {source.name}"
-    return repr(source.value) if isinstance(source, Constant) else f"/{source.pattern}/"
+    if isinstance(source, Constant):
+        return repr(source.value)
+    return "an address" if source == EMAIL else f"/{source.pattern}/"

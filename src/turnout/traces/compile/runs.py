@@ -1,21 +1,19 @@
-"""Recorded runs made ready for many replays: results parsed and tokens counted once."""
+"""One agent's recorded runs, made ready for many replays: parsed and counted once."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from turnout.runtime.read_ahead import call_key
+from turnout.runtime.read_ahead import Key, call_key
 from turnout.runtime.sources import Seen, parsed
-from turnout.traces.tokens import overhead, text_tokens
-from turnout.traces.trace import Call, Trace
+from turnout.traces.tokens import overhead
+from turnout.traces.trace import Call, Trace, Turn
 
-MOST_CASES = 300
-MOST_TRIALS = 4
 _FRAME = 4
+_SCHEMA = 100  # tokens for a tool; logs that count their tokens show 50 to 300
 # Results are mostly JSON, which four characters a token would make a quarter too cheap to waste.
 _PIECE = re.compile(r"\d{1,3}|[^\W\d_]{1,8}|[^\w\s]{1,3}")
 
@@ -26,100 +24,107 @@ def tokens(text: str) -> int:
 
 @dataclass(slots=True, eq=False)
 class Made:
-    """One recorded call."""
+    """One call that the model chose."""
 
     tool: str
     seen: Seen
     text: str
-    key: tuple[str, str]
+    key: Key
     writes: bool
     ok: bool
-    by_model: bool
     asking: int  # tokens
     answer: int
 
 
 @dataclass(slots=True)
 class Moment:
-    """One turn of a run."""
+    """A message to the agent, or one of its model calls."""
 
-    by: str
-    text: str
+    message: Seen | None
     tokens: int
-    calls: list[Made]
-    agent: str = ""
+    calls: list[Made] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Run:
+    """
+    Attributes:
+        overhead: Tokens of system text and schemas in each model call.
+        answered: It is one request and one answer, with every call between them in view.
+    """
+
     case: str
     moments: list[Moment]
-    overhead: int  # tokens of system text and schemas in each model call
-    schemas: int
+    overhead: int
     succeeded: bool
-    handed_off: bool
+    answered: bool
     calls: list[Made] = field(init=False)
-    said: list[str] = field(init=False)
+    said: list[Seen] = field(init=False)
 
     def __post_init__(self) -> None:
         self.calls = [call for moment in self.moments for call in moment.calls]
-        self.said = [moment.text for moment in self.moments if moment.by == "user"]
+        self.said = [moment.message for moment in self.moments if moment.message]
 
 
 def case_of(trace: Trace) -> str:
     """Where a recording names no case, runs in which the user said the same are one."""
     said = "\n".join(turn.text for turn in trace.turns if turn.by == "user")
-    return hashlib.sha256(ascii(trace.case or said or trace.id).encode()).hexdigest()
-
-
-def sample(traces: Iterable[Trace]) -> list[Trace]:
-    """A fair sample by case, in bounded memory, that does not depend on the order of the cases."""
-    kept: dict[str, list[Trace]] = {}
-    cut = None
-    for trace in traces:
-        case = case_of(trace)
-        if cut is not None and case >= cut:
-            continue
-        trials = kept.setdefault(case, [])
-        if len(trials) < MOST_TRIALS:
-            trials.append(trace)
-        if len(kept) > MOST_CASES:
-            cut = max(kept)
-            del kept[cut]
-    return [trace for case in sorted(kept) for trace in kept[case]]
-
-
-def prepare(trace: Trace, is_read: Callable[[Call], bool]) -> Run:
-    moments = [
-        Moment(
-            turn.by,
-            turn.text,
-            tokens(turn.text),
-            [_made(call, not is_read(call), turn.by == "model") for call in turn.calls],
-            turn.agent,
-        )
-        for turn in trace.turns
-    ]
-    schemas = sum(text_tokens(t.name + t.description + json.dumps(t.schema)) for t in trace.tools)
-    return Run(
-        case_of(trace),
-        moments,
-        overhead(trace),
-        schemas,
-        succeeded=trace.passed is not False and trace.outcome != "unscored",
-        handed_off=trace.handed_off,
-    )
+    name = (trace.task, trace.case) if trace.case else said or trace.id
+    return hashlib.sha256(ascii(name).encode()).hexdigest()
 
 
 def count_cases(runs: Iterable[Run]) -> int:
     return len({run.case for run in runs})
 
 
-def _made(call: Call, writes: bool, by_model: bool) -> Made:
+def prepare(trace: Trace, agent: str, is_read: Callable[[Call], bool], tools: int) -> Run:
+    """The part of a run that this agent saw: what it was told, and its own turns."""
+    own = [turn for turn in trace.model_turns if turn.agent == agent]
+    # A journal says what a flow passed to its agent. Other formats have only the user's words.
+    briefed = own[0].brief is not None
+    moments = []
+    for turn in trace.turns:
+        is_own = turn.by == "model" and turn.agent == agent
+        if turn.by == "user" and not briefed:
+            moments.append(_message(turn.text))
+        elif is_own:
+            moments += [] if turn.brief is None else [_message(turn.brief)]
+            calls = [_made(call, is_read) for call in turn.calls]
+            moments.append(Moment(None, tokens(turn.text), calls))
+    in_view = briefed or sum(len(turn.calls) for turn in own) == len(trace.calls)
+    one_request = sum(moment.message is not None for moment in moments) == 1
+    return Run(
+        case_of(trace),
+        moments,
+        _overhead(trace, own[0], tools),
+        succeeded=trace.passed is not False and trace.outcome != "unscored",
+        answered=in_view and one_request and not own[-1].calls and not trace.handed_off,
+    )
+
+
+def _message(text: str) -> Moment:
+    return Moment(Seen(parsed(text)), tokens(text))
+
+
+def _overhead(trace: Trace, first: Turn, tools: int) -> int:
+    """Every call was sent the tools' schemas, even where the log leaves them out."""
+    counted = trace.tools or (first.usage and first.usage.input_tokens)
+    if first.brief is not None:
+        trace = Trace("", [Turn("user", first.brief), first], trace.system, trace.tools)
+    return overhead(trace) + (0 if counted else _SCHEMA * tools)
+
+
+def _made(call: Call, is_read: Callable[[Call], bool]) -> Made:
     key = call_key(call.name, call.arguments)
     text = call.result or ""
-    ok = not call.error and call.result is not None
-    seen = Seen(parsed(text), call.arguments)
     return Made(
-        call.name, seen, text, key, writes, ok, by_model, tokens("".join(key)), tokens(text)
+        call.name,
+        Seen(parsed(text), call.arguments),
+        text,
+        key,
+        # A subagent's call is no cheap look-up, so it is never made on a guess either.
+        writes=call.delegates or not is_read(call),
+        ok=not call.error and call.result is not None,
+        asking=tokens("".join(key)),
+        answer=tokens(text),
     )
