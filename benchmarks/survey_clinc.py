@@ -77,7 +77,8 @@ def main():
     print(f"true share            {truth.count('none') / len(truth):.1%}")
     print(f"raw                   {found.raw.percent}")
     print(f"corrected             {found.corrected.percent}")
-    print(f"the labels alone      {share(truth[:LABELLED].count('none'), LABELLED).percent}")
+    labels = truth[:LABELLED]
+    print(f"the labels alone      {share(labels.count('none'), len(labels)).percent}")
     for name in ("misrouted", "turned_away", "wrong_path"):
         print(f"{name:<22}{getattr(found.errors, name).percent}")
 

@@ -118,6 +118,8 @@ def corrected_share(flagged: int, total: int, checked: Sequence[tuple[bool, bool
     among the flagged and among the rest, weighted by their sizes. Unlike dividing by the sorter's
     accuracy, it stays steady when the sorter is poor.
     """
+    if len(checked) == total:
+        return share(sum(truth for _, truth in checked), total)
     truly = {}
     for side in (True, False):
         truths = [truth for flag, truth in checked if flag == side]

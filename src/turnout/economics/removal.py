@@ -1,4 +1,4 @@
-"""Whether a step can go. Finding no difference is not enough: the loss must be shown to be small."""
+"""Whether a step can go. Finding no difference is not enough: the loss must be shown small."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Run a study's designs with and without each removable step, and say which steps earn their keep."""
+"""Run a study's designs with and without each removable step, and say which steps can go."""
 
 from __future__ import annotations
 
@@ -124,12 +124,12 @@ async def ablate(
     await in_parallel(work, slots[once:], study.concurrency)
 
     rounds.sort(key=lambda round: round.whole.key)
+    sitting.evidence.trials = [t for r in rounds for t in (r.whole, *r.without.values())]
     effects = []
     for entry in sitting.entries:
         own = [round for round in rounds if round.whole.row == entry.name]
         tried = sorted({step for round in own for step in round.without})
         effects += [_effect(sitting, own, step, margin) for step in tried]
-    sitting.evidence.trials = [t for r in rounds for t in (r.whole, *r.without.values())]
     size = f"{counted(len(cases), 'case')} x {counted(study.repeats, 'repeat')}"
     return Ablation(
         headline=f"{provenance(sitting.evidence)[2]} {study.title}: {size}.",
@@ -193,7 +193,7 @@ def _effect(sitting: Sitting, rounds: Sequence[_Round], step: str, margin: float
     unscored = len(rounds) - len(pairs)
     judged: Removal | None = None
     if unscored <= MOST_UNSCORED * len(rounds):
-        judged = removal(kept, removed, sitting.study.costs, margin, sitting.evidence.traffic)
+        judged = removal(kept, removed, sitting.evidence.costs, margin, sitting.evidence.traffic)
     text = judged.text if judged else f"{unscored} of {len(rounds)} trials are unscored."
     if crashes := [b for a, b in pairs if b.crashed and not a.crashed]:
         # A crash is priced as a hand-off, which could pass for a saving.
@@ -227,7 +227,7 @@ def _effect(sitting: Sitting, rounds: Sequence[_Round], step: str, margin: float
 
 
 def _notes(sitting: Sitting, effects: Sequence[Effect], margin: float) -> Iterator[str]:
-    costs = sitting.study.costs
+    costs = sitting.evidence.costs
     yield (
         f"The margin is {dollars(margin)} a request, with a wrong reply at {dollars(costs.wrong)} "
         f"and a hand-off at {dollars(costs.escalated)}{' (assumed)' * bool(costs.assumed)}."

@@ -46,6 +46,7 @@ class Batch:
 
     outputs: dict[str, Any]
     failures: dict[str, str]
+    outage: str  # the reason, if a provider that stayed down was among them
     usage: Usage
     spoke: str  # which model, and whether live or recorded
 
@@ -61,17 +62,18 @@ async def run_batch(
     space = f"{design.name}-{os.urandom(6).hex()}"
     outputs: dict[str, Any] = {}
     failures: dict[str, str] = {}
-    used = Usage()
+    used, outage = Usage(), ""
 
     async def work(key: str) -> None:
-        nonlocal used
-        tape = recording and recording.tape(design.name, model.name, key, 0)
+        nonlocal used, outage
+        tape = recording.tape(design.name, model.name, key, 0) if recording else None
         run = Options(f"{space}-{key}", model, journal=journal, space=space, tape=tape)
         result = await start(design, inputs[key], run)
         if result.status == "done":
             outputs[key] = result.output
         else:
             failures[key] = result.reason or result.status
+            outage = failures[key] if result.cause == "provider_down" else outage
         used += result.usage
         if not outputs and len(failures) >= min(HOPELESS, len(inputs)):
             raise TurnoutError(
@@ -82,7 +84,7 @@ async def run_batch(
             progress(len(outputs) + len(failures), len(inputs), used.cost or 0.0)
 
     await in_parallel(work, inputs, concurrency)
-    return Batch(outputs, failures, used, f"{model.name}, {_how(model, recording)}")
+    return Batch(outputs, failures, outage, used, f"{model.name}, {_how(model, recording)}")
 
 
 async def in_parallel(

@@ -24,7 +24,8 @@ class Echo:
     heard: dict[tuple[object, ...], Reply] = field(default_factory=dict)
 
     def tape(self, design: str, model: str, case: str, repeat: int) -> EchoTape:
-        own = self.recording and self.recording.tape(design + self.label, model, case, repeat)
+        kept = self.recording
+        own = kept.tape(design + self.label, model, case, repeat) if kept else None
         return EchoTape(self, design, own)
 
 

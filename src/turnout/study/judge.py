@@ -24,7 +24,7 @@ from turnout.study.aside import run_aside
 from turnout.study.batch import BatchOptions, run_batch
 from turnout.study.cases import Case
 from turnout.study.fingerprint import fingerprint
-from turnout.study.stored import read_stored, write_stored
+from turnout.study.stored import behaviour, read_stored, write_stored
 from turnout.study.tables import PathLike, read_table
 
 if TYPE_CHECKING:
@@ -165,6 +165,8 @@ class Judge:
             str(n): _question(k.input, k.answer, k.expected) for n, k in enumerate(answers, 1)
         }
         batch = await run_batch(self._agent, questions, self.model, options)
+        if batch.outage:
+            raise TurnoutError(f"The check is void, so run it again. {batch.outage}")
         misses = []
         for place, each in enumerate(answers, 1):
             ruling = batch.outputs.get(str(place))
@@ -208,9 +210,8 @@ class Judge:
 
     @cached_property
     def _key(self) -> str:
-        model = resolve(self.model)
-        settings = (model.name, model.max_tokens, model.reasoning, model.settings)
-        return fingerprint((self._agent.instructions, settings), portable=True)[:16]
+        made_of = (self._agent.instructions, behaviour(resolve(self.model)))
+        return fingerprint(made_of, portable=True)[:16]
 
     def _scores(self) -> dict[str, Score]:
         stored = read_stored(Path(self.folder, CHECKS), _Scores, _FIX)

@@ -20,7 +20,7 @@ from turnout.journal.store import JournalLike, open_journal
 from turnout.runtime.threads import run_sync
 from turnout.study.cases import Case
 from turnout.study.fingerprint import fingerprint
-from turnout.study.stored import read_stored, write_stored
+from turnout.study.stored import behaviour, read_stored, write_stored
 
 if TYPE_CHECKING:
     from turnout.study.study import Study
@@ -103,9 +103,8 @@ def lock_file(study: Study) -> Path:
 def _parts(study: Study, cases: Sequence[Case] | None) -> dict[str, str]:
     parts = study.fingerprints(cases, portable=True)
     if study.models:
-        # Not their addresses or time limits, which differ from one machine to the next.
-        models = [(m.name, m.max_tokens, m.reasoning, m.settings) for m in study.resolved_models()]
-        parts["models"] = fingerprint(sorted(models, key=lambda model: model[0]), portable=True)
+        models = [(behaviour(m), m.to_json().get("price")) for m in study.resolved_models()]
+        parts["models"] = fingerprint(sorted(map(repr, models)), portable=True)
     return parts
 
 

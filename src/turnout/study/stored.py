@@ -10,10 +10,18 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from turnout.errors import SetupError
+from turnout.models.model import Model
 
 T = TypeVar("T", bound=BaseModel)
 FORMAT = 1
 MOST_BYTES = 10_000_000
+
+
+def behaviour(model: Model) -> str:
+    """What decides a model's answers. Its address and patience differ between machines."""
+    said = model.to_json()
+    names = ("name", "fallback", "max_tokens", "reasoning", "settings")
+    return json.dumps([said.get(name) for name in names], sort_keys=True)
 
 
 def read_stored(path: Path, shape: type[T], fix: str) -> T | None:

@@ -85,7 +85,7 @@ class Survey:
         }
 
     def write_cases(self, path: PathLike) -> None:
-        """Write the requests with all their columns, and `off_path` filled in where it was blank."""
+        """Write the requests with all their columns, and `off_path` filled in where blank."""
         columns = {**self.table.columns, "offpath": "off_path"}
         records = []
         for request in self.requests:
@@ -165,8 +165,8 @@ async def survey(
         notes.insert(0, f"Left out, with no path either way: {unsorted:,} of {len(found):,}.")
     if len(chosen) < len(known):
         notes.append(f"This is a random {len(chosen):,} of {len(known):,}; --sample sets how many.")
-    if strays := Counter(a for a, b in zip(labels, known, strict=True) if a and b == NONE):
-        listed = ", ".join(f'"{label:.40}" ({n:,})' for label, n in strays.most_common(8))
+    if strays := Counter(a for a, b in zip(labels, known, strict=True) if b == NONE != a):
+        listed = ", ".join(f'"{label!s:.40}" ({n:,})' for label, n in strays.most_common(8))
         notes.append(f"Labels counted as off-path: {listed}{', and more' * (len(strays) > 8)}.")
     checked = [request for request in found if request.label and request.guess]
     pairs = [(request.guess == NONE, request.label == NONE) for request in checked]
