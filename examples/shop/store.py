@@ -12,8 +12,8 @@ Policy = dict[Problem, Remedy]
 
 @dataclass
 class Order:
-    id: str
     item: str
+    id: str
     category: str
 
 
@@ -25,12 +25,15 @@ class Shop:
 
 
 ORDERS = {
-    "maya@example.com": [Order("A-2207", "blender", "K12"), Order("A-2251", "chef's knife", "K45")],
-    "tom@example.com": [Order("A-2310", "frying pan", "K30"), Order("A-2342", "plates", "K58")],
-    "priya@example.com": [Order("A-2415", "kettle", "K12"), Order("A-2468", "wine glasses", "K58")],
-    "jonas@example.com": [Order("A-2503", "bread knife", "K45"), Order("A-2577", "casserole", "K30")],
-    "lucia@example.com": [Order("A-2620", "teapot", "K58"), Order("A-2694", "toaster", "K12")],
-    "omar@example.com": [Order("A-2731", "wok", "K30"), Order("A-2786", "scissors", "K45")],
+    "maya@example.com": [Order("blender", "A-2207", "K12"), Order("chef's knife", "A-2251", "K45")],
+    "tom@example.com": [Order("frying pan", "A-2310", "K30"), Order("plates", "A-2342", "K58")],
+    "priya@example.com": [Order("kettle", "A-2415", "K12"), Order("wine glasses", "A-2468", "K58")],
+    "jonas@example.com": [
+        Order("bread knife", "A-2503", "K45"),
+        Order("casserole", "A-2577", "K30"),
+    ],
+    "lucia@example.com": [Order("teapot", "A-2620", "K58"), Order("toaster", "A-2694", "K12")],
+    "omar@example.com": [Order("wok", "A-2731", "K30"), Order("scissors", "A-2786", "K45")],
 }
 
 POLICIES: dict[str, Policy] = {
