@@ -42,15 +42,15 @@ async def bench(report: Report, trials: list[Trial], journal: Journal) -> Bench:
     with suppress(TurnoutError):  # a price of the user's own is known only by the trials' totals
         price = price_of(report.priced_as) if report.priced_as else None
     by_run = {trial.run: trial for trial in trials}
-    places = {case.id: place for place, case in enumerate(report.by_case)}
     cases: list[Json] = [
         {name: shown(getattr(case, name)) for name in ("id", "input", "expected")}
         | {"tags": [shown(tag) for tag in case.tags]}
         for case in report.by_case
     ]
-    room = MOST_BYTES
-    order = [places[id] for id in dict.fromkeys([*report.differing, *places])]
-    for place in order:
+    room, differing = MOST_BYTES, set(report.differing)
+    # If room runs short, it goes to the case that is shown first, then to those that differ.
+    alike = [place > 0 and case.id not in differing for place, case in enumerate(report.by_case)]
+    for place in sorted(range(len(cases)), key=alike.__getitem__):
         if room < 0:
             break
         tallies = report.by_case[place].designs
@@ -64,7 +64,7 @@ async def bench(report: Report, trials: list[Trial], journal: Journal) -> Bench:
         packed = b64encode(gzip.compress(encode(runs).encode(), 6, mtime=0)).decode()
         cases[place]["runs"] = packed
         room -= len(packed)
-    return Bench({"designs": [*map(shown, report.designs)], "cases": cases, "first": order[0]})
+    return Bench({"designs": [*map(shown, report.designs)], "cases": cases})
 
 
 async def _run(journal: Journal, id: str, trial: Trial | None, price: Price | None) -> Json:
@@ -74,4 +74,5 @@ async def _run(journal: Journal, id: str, trial: Trial | None, price: Price | No
     if trial:  # an outside design reports its totals, and has no frames to add up
         used = trial.usage
         run["totals"] = [used.model_calls, used.input_tokens, used.output_tokens]
+        run["passed"] = trial.passed
     return run

@@ -29,7 +29,7 @@ from turnout.web.charts import (
 )
 from turnout.web.estimate import chains
 from turnout.web.html import money
-from turnout.web.page import Beside, Cell, Drawn, Facts, Notes, Page, Section, Table
+from turnout.web.page import Beside, Cell, Facts, Notes, Page, Section, Table
 
 FEWEST_TRIALS = 5  # for a point on the chart of reliability by length
 
@@ -83,7 +83,7 @@ def _evidence(report: Report, trials: list[Trial]) -> Iterator[Section]:
     yield _variety(report)
     yield _models(report)
     if report.properties:
-        rows = [[p.name, p.evidence, p.points_to or "neither"] for p in report.properties]
+        rows = [[p.name, p.evidence, p.points_to or "unclear"] for p in report.properties]
         yield Section("Who should steer", [Table(["property", "evidence", "points to"], rows)])
 
 
@@ -142,18 +142,16 @@ def _cost(report: Report) -> Section:
     person = report.baseline["all_in"]
     bars.append(Bar(report.baseline["name"], {"warn": person}, dollars(person)))
     highest = max([person, *(row.cost.high for row in _scored(report).values())])
+    tables = [
+        Table(["a request", *COST_FILLS.values(), "all-in"], parts, "Cost by its parts"),
+        Table(
+            ["a request", "calls", "tokens sent", "median fees", "median time"], effort, "Effort"
+        ),
+    ]
     escalated, wrong = (money(report.costs[name]) for name in ("escalated", "wrong"))
     return Section(
         "All-in cost",
-        [
-            Bars(amounts("", highest), bars, COST_FILLS),
-            Table(["a request", *COST_FILLS.values(), "all-in"], parts, "Cost by its parts"),
-            Table(
-                ["a request", "model calls", "tokens sent", "median fees", "median time"],
-                effort,
-                "Effort",
-            ),
-        ],
+        [Bars(amounts("", highest), bars, COST_FILLS), Beside(tables)],
         f"Model fees, plus {escalated} when a person takes over and {wrong} when a wrong reply "
         f"gets out. {report.flip['text'] if report.flip else ''}",
     )
@@ -185,30 +183,28 @@ def _reliability(report: Report, trials: list[Trial]) -> Section:
         [[name, *(_pass(row, k) for k in ks), _recovered(row)] for name, row in rows.items()],
         "Passes and recovery",
     )
-    modelled = chains(Assumptions())
-    blocks: list[Drawn] = [Beside([curves, table]), Beside([*_lengths(report, trials), modelled])]
     return Section(
         "Reliability",
-        blocks,
+        [Beside([curves, *_lengths(report, trials), chains(Assumptions())]), table],
         "A trial passes if it is correct, or hands off a case that needed a person. It has "
         "recovered if it passed after a tool error or a failed check.",
     )
 
 
 def _pass(row: Row, k: int) -> Cell | None:
-    return Cell(f"{row.pass_k[k - 1]:.2f}", row.pass_k[k - 1]) if row.pass_k[k - 1 :] else None
+    return next((Cell(f"{percent(chance)}%", chance) for chance in row.pass_k[k - 1 : k]), None)
 
 
 def _recovered(row: Row) -> Cell:
     signalled, recovered = row.recovery["signalled"], row.recovery["recovered"]
-    return Cell(f"{recovered:,} of {signalled:,}" if signalled else "no errors")
+    return Cell(f"{recovered:,} of {signalled:,}" if signalled else "not tested")
 
 
 def _lengths(report: Report, trials: list[Trial]) -> Iterator[Lines]:
     sample = {case.id for case in report.by_case if not case.regression}
     passes: dict[str, dict[int, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
-        if trial.case in sample and trial.outcome != "unscored":
+        if trial.case in sample and trial.outcome != "unscored" and trial.usage.model_calls:
             passes[trial.row][trial.usage.model_calls].append(trial.passed)
     lines = []
     for style, name in enumerate(report.designs):
@@ -216,12 +212,12 @@ def _lengths(report: Report, trials: list[Trial]) -> Iterator[Lines]:
         lines.append(Line(name, [(n, mean(enough[n])) for n in sorted(enough)], style))
     if lengths := [length for line in lines for length, _ in line.points]:
         yield Lines(
-            "Chain length, as measured",
-            Axis("model calls in a trial", max(lengths), whole=True),
+            "Length, as measured",
+            Axis("model calls in a trial", max(lengths), low=1, whole=True),
             shares("trials that passed"),
             lines,
             caption=f"Each point has at least {FEWEST_TRIALS} trials. Hard cases also run "
-            "longer, so length alone is not the cause.",
+            "longer, so length may not be the cause.",
         )
 
 
@@ -284,5 +280,5 @@ def _models(report: Report) -> Section:
         [Table(["all-in a request", *designs], rows)],
         "Along a row only the design changes, and down a column only the model."
         if len(models) > 1
-        else "This study has one model. Give --model twice to tell a design's effect from a model's.",
+        else "One model ran. Give --model twice to tell a design's effect from a model's.",
     )

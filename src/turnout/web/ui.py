@@ -23,14 +23,14 @@ from turnout.study.text import seconds
 from turnout.text import when
 from turnout.web import report
 from turnout.web.access import add_headers, guard
-from turnout.web.decisions import decide
 from turnout.web.html import fill, shown
+from turnout.web.inbox import decide, evidence, records
 from turnout.web.replay import calls_of, stopped_by
 
 RUNS, ITEMS, STUDIES = 50, 20, 20  # on a page
 MOST_COUNTED = 99
 _FILTERS = ("search", "status", "name", "trials")
-_HELPERS = {helper.__name__: helper for helper in (when, seconds, stopped_by, calls_of)}
+_HELPERS = {helper.__name__: helper for helper in (when, seconds, stopped_by, calls_of, records)}
 
 
 @asynccontextmanager
@@ -154,7 +154,7 @@ class Pages:
         else:
             items = await inbox(self.journal, limit + 1)
         runs = {item.run: await self.journal.load(item.run, "") for item in items[:limit]}
-        cards = [(item, runs[item.run], steps(runs[item.run].events)) for item in items[:limit]]
+        cards = [(i, runs[i.run], evidence(runs[i.run].events)) for i in items[:limit]]
         more = limit + ITEMS if items[limit:] else None
         return await self.show("inbox", "inbox", cards=cards, more=more, alone=bool(id))
 

@@ -1,6 +1,6 @@
 // The bench plays two runs side by side. Text from a run reaches the page only as text nodes.
 const $ = (selector, within = document) => within.querySelector(selector);
-const { designs, cases, first } = JSON.parse($("#bench-data").textContent);
+const { designs, cases } = JSON.parse($("#bench-data").textContent);
 const lanes = [...document.querySelectorAll(".lane")];
 const [casePick, trialPick, position] = [$("#case"), $("#trial"), $("#position")];
 const FRAME_MS = 750;
@@ -52,9 +52,6 @@ function drawStations(lane, run, shown) {
     made.title = name;
     return made;
   });
-  if (!stations.length && !run.agents.length) {
-    stations.push(element("li", "", element("b", "", "No step on record")));
-  }
   row.hidden = !stations.length;
   row.replaceChildren(...stations);
   const here = stations[shown.at(-1)?.station];
@@ -99,7 +96,7 @@ function drawAgent(lane, run, shown, ended, tallest) {
 }
 
 function entry(frame) {
-  const titles = { model: "model call", check: `check ${frame.name}`, note: `${frame.name} message` };
+  const titles = { model: "reply", check: `check ${frame.name}`, note: `${frame.name} message` };
   const aside = frame.kind === "model"
     ? `${count(frame.sent)} sent, ${count(frame.written)} written`
     : frame.inside && `inside ${frame.inside}`;
@@ -126,14 +123,19 @@ function drawLane(lane, run, tallest) {
   drawAgent(lane, run, shown, ended, tallest);
   const [transcript, badge, lamp] = [".transcript", ".badge", ".lamp"].map((name) => $(name, lane));
   transcript.replaceChildren(...shown.map(entry));
+  if (run.id && !run.frames.length) transcript.append(element("small", "", "No step is on record."));
   transcript.scrollTop = transcript.scrollHeight;
   badge.className = `badge ${run.outcome}`;
-  badge.textContent = run.outcome;
+  const rightly = run.passed && run.outcome === "escalated";
+  badge.textContent = rightly ? "escalated, as it should be" : run.outcome;
   badge.hidden = !ended;
-  lamp.className = ended ? `lamp lit ${run.status}` : "lamp";
-  const words = ended ? run.stop : shown.length ? "Running" : "Ready";
+  $(".id", lane).textContent = run.id;
+  const tone = run.status === "done" ? run.outcome : run.status;
+  lamp.className = ended ? `lamp lit ${tone}` : "lamp";
+  const stop = run.stop + (tone === "wrong" ? ", with a wrong answer" : "");
+  const words = ended ? stop : shown.length ? "Running" : "Ready";
   if (lamp.firstChild?.textContent !== words || ended) {
-    lamp.replaceChildren(element("b", "", words), element("p", "", ended && run.said), element("small", "", ended && run.id));
+    lamp.replaceChildren(element("b", "", words), element("p", "", ended && run.said));
   }
 }
 
@@ -266,4 +268,4 @@ $("#differing").onchange = () => moveStop($("tr:not(.alike) button", grid) ?? st
 
 drawTags();
 listCases(null);
-open(first);
+open(0);

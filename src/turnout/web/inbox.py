@@ -1,0 +1,88 @@
+"""The inbox's evidence, and a decision's way from its form to the functions that commands call."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from turnout.errors import TurnoutError
+from turnout.journal.items import AlreadyDecided
+from turnout.journal.records import Event, Item, Json
+from turnout.journal.steps import Step, steps
+from turnout.journal.store import Journal
+from turnout.runtime import inbox
+from turnout.runtime.result import Result
+from turnout.text import text_of
+
+EDIT = "edit."  # leads the name of each field that holds a changed argument
+_DONE = {
+    "approve": "Approved.",
+    "reject": "Rejected.",
+    "happened": "Recorded as having happened.",
+    "not_happened": "Recorded as not having happened.",
+    "close": "Closed.",
+}
+
+
+def evidence(events: list[Event]) -> list[Step]:
+    """The steps that found something out."""
+    told = (step for step in steps(events) if step.error or step.output not in (None, ""))
+    return [step for step in told if step.kind in ("tool", "step", "model", "check")]
+
+
+def records(value: Any) -> list[Json]:
+    """The rows of a value that reads best as a table, and otherwise none."""
+    value = _value(value) if isinstance(value, str) else value  # a model gets results as text
+    rows = value if isinstance(value, list) else [value]
+    alike = all(isinstance(row, dict) and row and row.keys() == rows[0].keys() for row in rows)
+    return rows if alike else []
+
+
+async def decide(journal: Journal, form: Mapping[str, str]) -> str:
+    """Say what came of it. Raises only if the item is still open."""
+    item, action = await journal.item(form.get("id", "")), form.get("action", "")
+    if action not in _DONE:
+        raise TurnoutError(f"The action is one of {', '.join(_DONE)}.")
+    try:
+        result = await _act(journal, item, action, form)
+    except AlreadyDecided as error:
+        return f"{error} Nothing was changed."
+    except TurnoutError as error:
+        if not (decision := (await journal.item(item.id)).decision):
+            raise
+        verdict = decision["verdict"].replace("_", " ")
+        return f"The decision ({verdict}) is kept, but the run cannot go on from here. {error}"
+    if action == "close":
+        return _DONE[action]
+    said = text_of(result.to_json()["output"]) if result.status == "done" else result.reason
+    state = "has failed" if result.status == "failed" else f"is {result.status.replace('_', ' ')}"
+    return f"{_DONE[action]} The run {state}: {said}"
+
+
+async def _act(journal: Journal, item: Item, action: str, form: Mapping[str, str]) -> Result[Any]:
+    by, note = form.get("by", "").strip(), form.get("note", "").strip()
+    if action == "approve":
+        return await inbox.approve(item.id, edit=_edit(item, form), by=by, journal=journal)
+    if action == "reject":
+        return await inbox.reject(item.id, note, by=by, journal=journal)
+    if action == "close":
+        return await inbox.close(item.id, note, by=by, journal=journal)
+    happened = action == "happened"
+    result = _value(note) if happened and note else None
+    return await inbox.settle(item.id, happened=happened, result=result, by=by, journal=journal)
+
+
+def _edit(item: Item, form: Mapping[str, str]) -> Json:
+    typed = {name.removeprefix(EDIT): text for name, text in form.items() if name.startswith(EDIT)}
+    before = item.arguments or {}
+    return {
+        n: text if isinstance(before.get(n), str) else _value(text) for n, text in typed.items()
+    }
+
+
+def _value(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text

@@ -1,0 +1,86 @@
+"""A refund desk for the pages to show. Refunds go to a file in the working folder."""
+
+import asyncio
+import os
+import signal
+from decimal import Decimal
+from pathlib import Path
+
+from turnout import Above, Agent, Case, Price, Study, ToolError, ask, flow, hand_off, tool
+from turnout.testing import ScriptedModel, call
+
+MARKUP = '</script></textarea><img id=x src=x onerror="window.ran=1"><script>window.ran=1</script>'
+
+
+@tool.read
+def list_charges(invoice: str) -> list[dict]:
+    """List the charges on an invoice."""
+    return [{"invoice": invoice, "amount": 400, "day": day} for day in ("2 May", "3 May")]
+
+
+@tool.write(approve=Above(amount=50))
+async def refund(invoice: str, amount: Decimal) -> str:
+    """Refund one invoice."""
+    await asyncio.sleep(0.05)  # long enough for a second click to arrive meanwhile
+    with open("ledger", "a") as ledger:
+        ledger.write(f"{invoice} {amount}\n")
+    if Path("die").exists():
+        Path("die").unlink()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return f"receipt for {invoice}"
+
+
+@flow
+async def dispute(email: str) -> str:
+    if "lawyer" in email:
+        hand_off("The customer mentions a lawyer.", findings={"topic": "legal"})
+    invoice = email.split()[-1]
+    charges = await list_charges(invoice)
+    return await refund(invoice, charges[-1]["amount"])
+
+
+@tool.read
+def echo(text: str) -> str:
+    """Say it again."""
+    return f"result {MARKUP}"
+
+
+@tool.read
+def fail(text: str) -> str:
+    """Never works."""
+    raise ToolError(f"error {MARKUP}")
+
+
+@tool.write
+def post(text: str) -> None:
+    """Publish a text."""
+    Path("posted").write_text(text)
+
+
+def script(request):
+    if request.tools and request.messages[-1].role != "tool":
+        return [call("echo", text=MARKUP), call("fail", text=MARKUP)]
+    return f"reply {MARKUP}"
+
+
+model = ScriptedModel(script, price=Price(input=2, output=10))
+parrot = Agent(f"instructions {MARKUP}", tools=[echo, fail], model=model, name="parrot")
+
+
+@flow
+async def relay(text: str) -> str:
+    return await ask("Repeat it.", await echo(text), model=model)
+
+
+@flow
+async def publish(text: str) -> None:
+    await parrot(text)
+    await post(text)
+
+
+marked = Study(
+    name=f"study {MARKUP}",
+    designs={f"=1+1 {MARKUP}": relay, "parrot": parrot},
+    cases=[Case(id=f"id {MARKUP}", input=f"input {MARKUP}", expected=MARKUP, tags=[MARKUP])],
+    repeats=2,
+)
