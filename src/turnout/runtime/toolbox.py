@@ -10,14 +10,15 @@ from typing import Any
 from turnout.errors import SetupError
 from turnout.journal.records import Json
 from turnout.models.messages import Message, ToolCall
+from turnout.runtime.answer import user_message
 from turnout.runtime.limits import LoopGuard
 from turnout.runtime.read_ahead import ReadAhead
+from turnout.runtime.run import exchange_key
 from turnout.runtime.scope import Scope, child
-from turnout.runtime.sources import parsed
 from turnout.runtime.stops import Halt, ToolError
 from turnout.runtime.tool import Tool
 from turnout.runtime.tool_call import perform
-from turnout.runtime.transcript import tool_message
+from turnout.runtime.transcript import by_scope, tool_message
 from turnout.runtime.values import as_text, identity
 
 READ_AHEAD = "These calls were already made for you. Use their results, and do not make them again."
@@ -55,6 +56,11 @@ class Toolbox:
         except SetupError as error:
             scope.run.abort(error)
         if self.ahead:
+            if scope.parent is scope.run.root:  # the agent holds the run's whole conversation
+                inside = by_scope(scope.run.events)
+                for number, earlier in enumerate(scope.run.history):
+                    said = user_message(earlier.input).text
+                    self.ahead.recall(said, inside[exchange_key(number)])
             self.ahead.saw_input(input)
 
     async def call_all(self, wanted: Sequence[ToolCall]) -> list[Message]:
@@ -88,7 +94,7 @@ class Toolbox:
         """Make the reads that the rules predict, and return a note of their results."""
         lines = []
         while self.ahead and (wanted := self.ahead.next()):
-            calls = [self._prepare(name, as_text(arguments), "code") for name, arguments in wanted]
+            calls = [self._prepare(read.tool, as_text(read.arguments), "code") for read in wanted]
             for call, outcome in zip(calls, await self._make(calls), strict=True):
                 if "error" not in outcome:
                     lines.append(
@@ -114,9 +120,7 @@ class Toolbox:
         outcomes = [await calls[0].make()] if len(calls) == 1 else await self._together(calls)
         if self.ahead:
             for call, outcome in zip(calls, outcomes, strict=True):
-                if call.tool and (call.tool.writes or "error" not in outcome):
-                    result = parsed(outcome["text"])
-                    self.ahead.saw(call.label, outcome["arguments"] or {}, result, call.tool.writes)
+                self.ahead.saw_outcome(call.label, outcome)
         return outcomes
 
     async def _together(self, calls: Sequence[_Call]) -> list[Json]:

@@ -165,7 +165,9 @@ class Workspace:
         """Where a path really leads, once `..` and links are followed."""
         with _telling(path):
             file = Path(os.path.realpath(self.folder / path))
-        if not file.is_relative_to(self.folder):
+            # At a loop of links, realpath stops following them and leaves the rest as written.
+            unfollowed = any(map(os.path.islink, (file, *file.parents)))
+        if unfollowed or not file.is_relative_to(self.folder):
             raise ToolError(f"{path} is outside the workspace.", retry=False)
         # .env holds keys, and .git holds hooks that run later.
         if any(part.startswith(".") for part in file.relative_to(self.folder).parts):

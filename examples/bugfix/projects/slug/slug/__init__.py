@@ -1,0 +1,5 @@
+from slug.words import words
+
+
+def slug(title):
+    return "-".join(words(title))

@@ -1,0 +1,2 @@
+def celsius(fahrenheit):
+    return (32 - fahrenheit) * 5 / 9

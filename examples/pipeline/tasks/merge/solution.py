@@ -1,0 +1,2 @@
+def merge(spans):
+    raise NotImplementedError

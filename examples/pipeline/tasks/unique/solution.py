@@ -1,0 +1,2 @@
+def unique(items):
+    raise NotImplementedError
