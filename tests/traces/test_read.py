@@ -204,3 +204,36 @@ def test_real_exports_are_read_whole_and_named(format, shared_data):
     assert (list(reading.formats), reading.unread) == ([format], 0)
     for file in (shared_data / "traces" / format).glob("*.json*"):
         assert [trace.format for trace in read_traces(file)] == [format]
+
+
+def test_langsmith_runs_that_name_only_their_parent_find_their_trace(tmp_path):
+    asked = {"type": "ai", "content": "", "tool_calls": [{"id": "c", "name": "renew", "args": {}}]}
+    said = [{"type": "human", "content": "Renew it."}, asked, {"type": "ai", "content": "Sorry."}]
+    said.insert(2, {"type": "tool", "tool_call_id": "c", "content": "on hold"})
+    records = [
+        record
+        for n in "12"
+        for record in (
+            {"operation": "patch", "id": f"tool{n}", "error": "on hold"},
+            {"id": f"tool{n}", "run_type": "tool", "name": "renew", "parent_run_id": f"node{n}"},
+            {"id": f"node{n}", "run_type": "chain", "parent_run_id": f"root{n}"},
+            {"id": f"root{n}", "run_type": "chain"},
+            {"operation": "patch", "id": f"root{n}", "outputs": {"messages": said}},
+        )
+    ]
+    traces = list(read_traces(save(tmp_path / "runs.jsonl", records)))
+    assert [(t.id, t.input, t.output) for t in traces] == [
+        (id, "Renew it.", "Sorry.") for id in ("root1", "root2")
+    ]
+    assert [(call.result, call.error) for call in traces[0].calls] == [("on hold", True)]
+
+
+def test_a_message_of_an_unknown_role_is_reported_rather_than_dropped(tmp_path):
+    odd = {"messages": [{"role": "user", "content": "Hi"}, {"role": "bot", "content": "Hello"}]}
+    reading = read_traces(save(tmp_path / "runs.jsonl", [odd], chat(renewal(1))))
+    assert len(list(reading)) == 1 and 'role "bot"' in reading.problems[0].what
+
+
+def test_an_id_written_with_a_decimal_point_is_the_same_case(tmp_path):
+    path = save(tmp_path / "runs.jsonl", tau(renewal(1), 12), tau(renewal(2), 12.0))
+    assert [trace.case for trace in read_traces(path)] == ["12", "12"]

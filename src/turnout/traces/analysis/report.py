@@ -219,7 +219,7 @@ def _writes(found: Analysis, most: int) -> Iterator[Block]:
 
 def _spend(found: Analysis, most: int) -> Iterator[Block]:
     tokens, cost = found.tokens, found.cost
-    if not tokens.input:
+    if not tokens.input or not tokens.by_call:
         return
     cached = f" ({share(tokens.cached, tokens.input):.0%} cached)" if tokens.cached else ""
     yield (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from datetime import UTC, datetime
 from typing import Any
@@ -59,6 +60,11 @@ def text(value: Any) -> str:
     return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
+def label(value: Any) -> str:
+    """An id as text. A table library may have turned 12 into 12.0 on the way."""
+    return text(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def number(value: Any) -> float | None:
     """A count or a price. Nothing negative, infinite or absurd passes for one."""
     try:
@@ -81,7 +87,7 @@ def passed(value: Any) -> bool | None:
         reward = float(value)
     except (TypeError, ValueError, OverflowError):
         return None
-    return None if reward != reward else reward >= 1 - 1e-6
+    return reward >= 1 - 1e-6 if math.isfinite(reward) else None
 
 
 def moment(value: Any) -> float:

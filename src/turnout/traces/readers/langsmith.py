@@ -7,20 +7,22 @@ from typing import Any
 from turnout.models.messages import Json
 from turnout.traces.readers import fields
 from turnout.traces.readers.fields import first, listed, mapping, moment, text
-from turnout.traces.readers.spans import Span
+from turnout.traces.readers.spans import UNKNOWN, Span
 
 _KINDS = {"llm": "model", "chat_model": "model", "tool": "tool"}
 
 
 def matches(record: Json) -> bool:
-    return "run_type" in record or "dotted_order" in record or "parent_run_id" in record
+    marked = "run_type" in record or "dotted_order" in record or "parent_run_id" in record
+    return marked or (record.get("operation") == "patch" and "id" in record)
 
 
 def read(run: Json, trace: str = "", parent: str = "") -> list[Span]:
     id = text(first(run, "id", "run_id"))
     parent = text(run.get("parent_run_id")) or parent
     root = text(run.get("dotted_order")).partition(".")[0].partition("Z")[2]
-    trace = text(run.get("trace_id")) or root or trace or ("" if parent else id)
+    trace = text(run.get("trace_id")) or root or trace
+    trace = trace or (id if "run_type" in run and not parent else UNKNOWN)
     extra = mapping(run.get("extra"))
     metadata = mapping(extra.get("metadata") or run.get("metadata"))
     kind = _KINDS.get(text(run.get("run_type")).lower(), "")
@@ -53,6 +55,8 @@ def read(run: Json, trace: str = "", parent: str = "") -> list[Span]:
             or inputs.get("tools"),
             used=fields.usage(run | details, run.get("total_cost")) or used,
         )
+    elif not parent and first(run.get("outputs"), "messages"):
+        span = span._replace(output=run["outputs"])
     children = [read(mapping(child), trace, id) for child in listed(run.get("child_runs"))]
     return [span, *(inner for child in children for inner in child)]
 

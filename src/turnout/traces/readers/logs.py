@@ -121,7 +121,7 @@ class Logs:
         """False if this very response has been read before."""
         request, response = _request(record) or {}, _response(record) or {}
         history = decoded(first(request, *_HISTORIES))
-        said = messages.read(history) + _reply(response, record)
+        said = messages.read_all(history) + _reply(response, record)
         if not said:
             raise ValueError("it holds no message with a known role")
         system = first(request, "system", "instructions") or response.get("instructions")
@@ -132,7 +132,7 @@ class Logs:
                 return False
             self._seen.add(identity)
         labels = mapping(request.get("metadata")) | mapping(record.get("metadata")) | record
-        case = text(first(labels, *fields.CASES))
+        case = fields.label(first(labels, *fields.CASES))
         thread = text(first(labels, "conversation_id", "session_id", "thread_id"))
         pair = text(first(record, "custom_id", "request_id"))
         asked = None if request else self._unanswered.pop(pair, None)

@@ -20,7 +20,7 @@ Asked = tuple[str, str, Json]  # a call's id, tool and arguments
 class Said(NamedTuple):
     """One message. A tool's message answers the call with its `id`, or else with its `name`."""
 
-    role: str  # system, user, assistant or tool
+    role: str  # system, user, assistant, tool or other
     text: str = ""
     calls: tuple[Asked, ...] = ()
     id: str = ""
@@ -49,6 +49,15 @@ def read(value: Any, role: str = "user") -> list[Said]:
     """The messages in a request, a response, a list or a single one. `role` is for bare text."""
     said: list[Said] = []
     _collect(decoded(value), role, said)
+    return said
+
+
+def read_all(value: Any) -> list[Said]:
+    """A conversation whose messages are what is counted, so that none may be passed over."""
+    said = read(value)
+    for message in said:
+        if message.role == "other":
+            raise ValueError(f'a message has the unknown role "{message.name[:40]}"')
     return said
 
 
@@ -115,10 +124,11 @@ def _message(message: Json, said: list[Said]) -> None:
             return _item(kind, message, said)
         if isinstance(get("data"), dict):
             return _message(message["data"] | {"role": kind}, said)
-    role = _ROLES.get(text(kind).lower())
+    role = _ROLES.get(text(kind).strip().lower())
     content = get("content") or get("parts")
     calls: list[Asked] = []
     if role is None:
+        said.append(Said("other", name=text(kind)))
         return None
     if role == "tool" and not _holds_results(content):
         if get("requestor") != "user":
@@ -247,7 +257,7 @@ class Transcript:
                 self._early[said.id] = said
         elif role == "user":
             self.turns.append(Turn("user", said.text))
-        elif not self.turns or not self.system:
+        elif role == "system" and not (self.turns and self.system):
             self.system = f"{self.system}\n\n{said.text}" if self.system else said.text
 
     def answer(self, said: Said) -> bool:

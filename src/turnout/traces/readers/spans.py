@@ -18,6 +18,8 @@ from turnout.traces.readers.messages import Said
 from turnout.traces.readers.spool import Spool
 from turnout.traces.trace import Call, Trace, Turn
 
+UNKNOWN = "?"  # the trace of a span that names only its parent
+
 
 class Span(NamedTuple):
     """A span, or a part of one that was logged apart. Contents stay as the exporter wrote them."""
@@ -48,22 +50,47 @@ class Spans:
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._traces: dict[str, list[int]] = defaultdict(list)
+        self._strays: list[tuple[str, int]] = []
+        self._parents: dict[str, str] = {}  # of the strays
 
     def add(self, spans: list[Span], where: str) -> None:
         together: dict[str, list[Any]] = defaultdict(list)
         for span in spans:
             if not span.trace or not span.id:
                 raise ValueError("a span has no trace id or no id")
-            together[span.trace].append(tuple(span))
+            if span.trace == UNKNOWN:
+                self._strays.append((span.id, self._spool.add((where, [tuple(span)]))))
+                self._parents[span.id] = span.parent or self._parents.get(span.id, "")
+            else:
+                together[span.trace].append(tuple(span))
         for trace, rows in together.items():
             self._traces[trace].append(self._spool.add((where, rows)))
 
     def runs(self) -> Iterator[tuple[str, Callable[[], Trace]]]:
         """Each run's place, and a function that builds it."""
-        for places in self._traces.values():
+        if self._strays:
+            self._place_strays()
+        for trace, places in self._traces.items():
             parts = [self._spool.get(place) for place in places]
             spans = [Span._make(row) for _, rows in parts for row in rows]
-            yield parts[0][0], partial(_trace, spans, parts[0][0])
+            yield parts[0][0], partial(_trace, trace, spans, parts[0][0])
+
+    def _place_strays(self) -> None:
+        wanted = {*self._parents, *self._parents.values()}
+        homes = {
+            row[1]: trace
+            for trace, places in self._traces.items()
+            for place in places
+            for row in self._spool.get(place)[1]
+            if row[1] in wanted
+        }
+        for id, place in self._strays:
+            chain = {id}
+            while id not in homes and (parent := self._parents.get(id)) and parent not in chain:
+                chain.add(id := parent)
+            home = homes.get(id, id)
+            homes.update(dict.fromkeys(chain, home))
+            self._traces[home].append(place)
 
 
 def _merged(span: Span, other: Span) -> Span:
@@ -72,7 +99,7 @@ def _merged(span: Span, other: Span) -> Span:
     return Span._make(own if own or own is False else filler for own, filler in pairs)
 
 
-def _trace(parts: list[Span], where: str) -> Trace:
+def _trace(trace: str, parts: list[Span], where: str) -> Trace:
     spans: dict[str, Span] = {}
     events: dict[str, list[Any]] = defaultdict(list)
     for part in parts:
@@ -86,7 +113,8 @@ def _trace(parts: list[Span], where: str) -> Trace:
     calls = sorted(_without_wrappers(spans, above), key=lambda span: span.start)
     if not any(span.kind == "model" for span in calls):
         for span in spans.values():
-            if span.kind == "agent" and span.output:
+            outer = span.kind == "agent" or not (span.kind or span.parent)
+            if outer and span.output:
                 run.whole(span)
     subagents = {above[id] for id, span in spans.items() if span.kind in ("model", "agent")}
     for span in calls:
@@ -100,16 +128,16 @@ def _trace(parts: list[Span], where: str) -> Trace:
             inside = bool(owner) and spans[owner].kind == "agent"
             run.tool(span, agent, inside_agent=inside).delegates = span.id in subagents
     if not run.transcript.turns:
-        raise ValueError(f"trace {parts[0].trace[:40]} has no span of a model or a tool")
+        raise ValueError(f"trace {trace[:40]} has no span of a model or a tool")
     tools = next((span.tools for span in calls if span.tools), None)
     return Trace(
-        parts[0].trace,
+        trace,
         run.transcript.turns,
         run.transcript.system,
         fields.schemas(tools),
         case=next((span.case for span in spans.values() if span.case), None),
         passed=next((span.passed for span in spans.values() if span.passed is not None), None),
-        format=next(span.format for span in spans.values() if span.kind),
+        format=next(span.format for span in (*calls, *spans.values()) if span.format),
         source=where,
     )
 
@@ -207,17 +235,18 @@ class _Run:
 
     def whole(self, span: Span) -> None:
         """An agent whose model calls have no spans. Words that follow its calls begin a new one."""
-        self._hear(messages.read(span.input))
-        replies: list[list[Said]] = []
-        for said in messages.read(span.output, "assistant"):
-            if said.role != "assistant":
-                replies.append([])
-            elif replies and not (said.text and replies[-1] and replies[-1][-1].calls):
-                replies[-1].append(said)
+        given = messages.read(span.output, "assistant")
+        if not any(said.role == "user" for said in given):
+            self._hear(messages.read(span.input))
+        pieces: list[Said] = []
+        for said in [*given, Said("other")]:
+            if pieces and (said.role != "assistant" or (said.text and pieces[-1].calls)):
+                self._speak(messages.as_one_reply(pieces), span.name)
+                pieces = []
+            if said.role == "assistant":
+                pieces.append(said)
             else:
-                replies.append([said])
-        for reply in filter(None, replies):
-            self._speak(messages.as_one_reply(reply), span.name)
+                self.transcript.add(said)
 
     def _speak(self, reply: Said, agent: str) -> None:
         self.transcript.add(reply)
@@ -255,8 +284,9 @@ class _Run:
             said = next(iter(messages.read({"role": "tool"} | output.get("kwargs", output))), None)
         else:
             said = None if output is None else Said("tool", messages.result_text(span.output))
-        call.result = said.text if said else span.error or None
-        call.error = bool(span.error or (said and (said.error or fields.looks_failed(said.text))))
+        call.result = said.text if said else span.error or call.result
+        failed = said.error or fields.looks_failed(said.text) if said else call.error
+        call.error = bool(span.error or failed)
         return call
 
     def _match(self, span: Span, given: Any) -> Call | None:

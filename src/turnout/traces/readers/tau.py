@@ -6,7 +6,7 @@ from zlib import crc32
 
 from turnout.models.messages import Json
 from turnout.traces.readers import messages
-from turnout.traces.readers.fields import first, mapping, passed, text
+from turnout.traces.readers.fields import first, label, mapping, passed, text
 from turnout.traces.trace import Trace
 
 
@@ -15,8 +15,8 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json, where: str) -> Trace:
-    transcript = messages.Transcript(messages.read(record["traj"]))
-    case = text(record["task_id"])
+    transcript = messages.Transcript(messages.read_all(record["traj"]))
+    case = label(record["task_id"])
     # Every domain numbers its tasks from zero, and a result does not name its domain.
     task = text(first(mapping(record.get("info")).get("task"), "user_id", "instruction"))
     return Trace(

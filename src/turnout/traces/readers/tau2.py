@@ -7,7 +7,16 @@ from typing import Any
 
 from turnout.models.messages import Json
 from turnout.traces.readers import messages
-from turnout.traces.readers.fields import first, listed, mapping, number, passed, schemas, text
+from turnout.traces.readers.fields import (
+    first,
+    label,
+    listed,
+    mapping,
+    number,
+    passed,
+    schemas,
+    text,
+)
 from turnout.traces.trace import Trace
 
 
@@ -28,7 +37,7 @@ def read(run: Json, where: str) -> Trace:
     world, model = mapping(setup.get("environment_info")), first(setup.get("agent_info"), "llm")
     if run.get("ticks") and not run.get("messages"):
         raise ValueError("a voice simulation has ticks, not messages")
-    transcript = messages.Transcript(messages.read(list(_flat(run.get("messages") or []))))
+    transcript = messages.Transcript(messages.read_all(list(_flat(run.get("messages") or []))))
     turns = transcript.turns
     # The benchmark itself writes the greeting that opens a conversation.
     if turns and turns[0].by == "model" and not turns[0].usage and not turns[0].calls:
@@ -41,7 +50,7 @@ def read(run: Json, where: str) -> Trace:
         turns,
         transcript.system or text(first(run, "policy") or world.get("policy")),
         schemas(list(mapping(world.get("tool_defs")).values())),
-        case=text(run["task_id"]),
+        case=label(run["task_id"]),
         task=text(world.get("domain_name")),
         passed=None if unscored else passed(first(run.get("reward_info"), "reward")),
         outcome="unscored" if unscored else None,
