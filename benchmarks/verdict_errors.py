@@ -100,7 +100,7 @@ def stopped_early(designs, studies, cases, repeats, baseline=True):
     return winner, used
 
 
-def main(studies=4000):
+def main(studies=2000):
     sizes = list(itertools.product((20, 50, 200), (1, 3, 8)))
 
     def row(name, values):

@@ -59,7 +59,9 @@ def test_the_corrected_interval_covers_the_true_share(true, missed, turned):
 
 
 async def test_labels_alone_need_no_model_and_are_read_as_people_type_them():
-    rows = [{"Input": "x", "Path": label} for label in ("Billing", "billing ", "BUG", "Other", "")]
+    rows = [
+        {"Input": "x", "Path": label} for label in ("Billing", "\uff42illing ", "BUG", "Other", "")
+    ]
     found = await survey(rows, label_column="path")
     assert (found.paths, found.unsorted) == ({"Billing": 2, "BUG": 1, "none": 1}, 1)
     assert found.usage.model_calls == 0

@@ -64,7 +64,7 @@ class Score(BaseModel):
     bad: PositiveInt
     bad_failed: int
     unread: int
-    at_least: float
+    at_least: float = Field(ge=0, le=1)
 
     @property
     def passed(self) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import os
 import random
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -142,8 +144,8 @@ async def survey(
     label_key = table.require(label_column, "--label-column") if label_column else None
     labels = [_label(row, label_key) for row in table.rows]
     described = _described(paths, labels)
-    names = {column_key(name): name for name in described}
-    known = [label and names.get(column_key(label), NONE) for label in labels]
+    names = {_key(name): name for name in described}
+    known = [label and names.get(_key(label), NONE) for label in labels]
     if label_column and not any(known):
         raise TurnoutError(f'"{label_column}" is blank in every row. Label some, or leave it out.')
     named = model or options.get("replay") or options.get("record")
@@ -230,12 +232,17 @@ def _label(row: Row, key: str | None) -> str | None:
     return None if cell is None else as_text(cell).strip()
 
 
+def _key(label: str) -> str:
+    """`Card lost` and `card_lost` are one label; `C++` and `C#` are two."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", label)).casefold()
+
+
 def _described(
     paths: Mapping[str, str] | Sequence[str], labels: list[str | None]
 ) -> dict[str, str]:
     if isinstance(paths, str):
         raise TurnoutError(f"Give the paths as a list, such as [{paths!r}].")
-    if not paths and (spelled := {column_key(x): x for x in reversed(labels) if x}):
+    if not paths and (spelled := {_key(x): x for x in reversed(labels) if x}):
         paths = [label for key, label in sorted(spelled.items()) if key not in _NO_PATH]
         if len(paths) == len(spelled):
             raise TurnoutError(
@@ -243,7 +250,7 @@ def _described(
                 f'each with --path, or label the requests that fit no path "{NONE}".'
             )
     described = dict(paths) if isinstance(paths, Mapping) else dict.fromkeys(paths, "")
-    keys = {column_key(name) for name in described}
+    keys = {_key(name) for name in described}
     if not described:
         raise TurnoutError('Name the designed paths, as in --path "billing=invoices and refunds".')
     if len(described) > MOST_PATHS:
@@ -272,7 +279,7 @@ def _sorter(
         *lines,
         f"- {NONE}: anything else",
     ]
-    shown = [Example(e.input, names.get(column_key(str(e.output)), NONE)) for e in examples]
+    shown = [Example(e.input, names.get(_key(str(e.output)), NONE)) for e in examples]
     choices: Any = Literal.__getitem__((*described, NONE))
     return Agent("\n".join(instructions), output=choices, examples=shown, name="survey")
 
