@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 import servers
 
 ROOT = Path(__file__).parent.parent

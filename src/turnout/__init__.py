@@ -19,6 +19,7 @@ _HOMES = {
     "Agent": "runtime.agent",
     "ask": "runtime.agent",
     "Example": "runtime.answer",
+    "fallback": "runtime.fallback",
     "flow": "runtime.flow",
     "step": "runtime.flow",
     "Above": "runtime.gate",
@@ -30,6 +31,8 @@ _HOMES = {
     "send": "runtime.inbox",
     "settle": "runtime.inbox",
     "Limits": "runtime.limits",
+    "route": "runtime.patterns",
+    "vote": "runtime.patterns",
     "Result": "runtime.result",
     "Context": "runtime.scope",
     "hand_off": "runtime.scope",
@@ -54,6 +57,7 @@ if TYPE_CHECKING:
     from turnout.runtime.agent import Agent as Agent
     from turnout.runtime.agent import ask as ask
     from turnout.runtime.answer import Example as Example
+    from turnout.runtime.fallback import fallback as fallback
     from turnout.runtime.flow import flow as flow
     from turnout.runtime.flow import step as step
     from turnout.runtime.gate import Above as Above
@@ -65,6 +69,8 @@ if TYPE_CHECKING:
     from turnout.runtime.inbox import send as send
     from turnout.runtime.inbox import settle as settle
     from turnout.runtime.limits import Limits as Limits
+    from turnout.runtime.patterns import route as route
+    from turnout.runtime.patterns import vote as vote
     from turnout.runtime.result import Result as Result
     from turnout.runtime.scope import Context as Context
     from turnout.runtime.scope import hand_off as hand_off

@@ -14,4 +14,6 @@ def command(source: str, destination: str, /, *, json: JsonFlag = False) -> None
         print_json(counts)
         return
     say("Copied " + ", ".join(f"{count:,} {table}" for table, count in counts.items()) + ".")
-    say("Point TURNOUT_JOURNAL at the copy everywhere: two journals cannot see each other's writes.")
+    say(
+        "Point TURNOUT_JOURNAL at the copy everywhere: two journals cannot see each other's writes."
+    )

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from turnout.cli.output import one_line, plain, print_json, say
 from turnout.journal.records import Event, Item, Json, Write
+from turnout.text import call_text, text_of
 
 if TYPE_CHECKING:
     from turnout.runtime.result import Result
@@ -18,18 +18,6 @@ NEXT = {
     "unknown": "turnout settle {id} --happened   or   turnout settle {id} --not-happened",
     "hand_off": "turnout close {id}",
 }
-
-
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def call_text(tool: str | None, arguments: Json | None) -> str:
-    pairs = (
-        f"{name}={json.dumps(value, ensure_ascii=False)}"
-        for name, value in (arguments or {}).items()
-    )
-    return f"{tool}({', '.join(pairs)})"
 
 
 def dollars(cost: float | None) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -11,18 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from turnout.text import plain as plain
+
 if TYPE_CHECKING:
     from rich.console import Console
 
 JsonFlag = Annotated[bool, Parameter(name="--json", help="Print one JSON value instead.")]
-
-# Control characters but tab and newline, and the marks that reorder text on screen.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: object) -> str:
-    """Spell out whatever a terminal would obey instead of showing."""
-    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def one_line(text: object, width: int = 60) -> str:

@@ -10,6 +10,7 @@ def command(
     /,
     *,
     all: bool = False,
+    here: bool = False,
     model: str | None = None,
     json: JsonFlag = False,
 ) -> int:
@@ -18,13 +19,15 @@ def command(
     Args:
         run: The run's id.
         all: Every run whose process died, or that has a decision, message or expiry to act on.
+        here: Go on in this process, even with a run that belongs to a queue.
         model: provider:name. By default the run's.
     """
     if (run is None) != all:
         raise TurnoutError("Give one run's id, or --all.")
+    queue = "" if here else None
     if run is not None:
-        return finish(resume(run, model=model, listen=follower(json)), json)
-    outcomes = run_sync(resume_all(model=model))
+        return finish(resume(run, model=model, queue=queue, listen=follower(json)), json)
+    outcomes = run_sync(resume_all(model=model, queue=queue))
     rows = []
     for id, outcome in outcomes.items():
         if isinstance(outcome, TurnoutError):

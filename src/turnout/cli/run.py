@@ -14,6 +14,8 @@ def command(
     *,
     id: str | None = None,
     model: str | None = None,
+    queue: str | None = None,
+    detach: bool = False,
     quiet: bool = False,
     json: JsonFlag = False,
 ) -> int:
@@ -24,7 +26,12 @@ def command(
         input: Text, JSON for a typed input, or - to read standard input.
         id: The same id gives the same run, however often it is delivered.
         model: provider:name. By default TURNOUT_MODEL.
+        queue: Give it to this queue's workers. By default TURNOUT_QUEUE, or else run it here.
+        detach: Don't wait for a queued run.
         quiet: Show only the result.
     """
     design, listen = load_design(target), follower(json, quiet)
-    return finish(design.run(text_argument(input), id=id, model=model, listen=listen), json)
+    work = design.run(
+        text_argument(input), id=id, model=model, listen=listen, queue=queue, wait=not detach
+    )
+    return finish(work, json)

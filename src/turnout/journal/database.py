@@ -45,7 +45,8 @@ CREATE TABLE studies (
     id TEXT PRIMARY KEY, name TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
     data TEXT NOT NULL);
 CREATE TABLE trials (
-    study TEXT NOT NULL, key TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (study, key))
+    study TEXT NOT NULL, key TEXT NOT NULL, data TEXT NOT NULL, PRIMARY KEY (study, key));
+CREATE TABLE parcels (id TEXT PRIMARY KEY, data TEXT NOT NULL)
 """
 
 

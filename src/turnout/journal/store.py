@@ -129,6 +129,14 @@ class Journal:
     async def events(self, run: RunRecord, limit: int = _ALL) -> list[Event]:
         return await self.read(lambda tx: _events(tx, run.number, limit))
 
+    async def queue_of(self, run: RunRecord) -> str:
+        """The queue whose workers move this run, or "" if any process may."""
+        return str((await self.events(run, limit=1))[0].data.get("queue", ""))
+
+    async def mark_due(self, run: RunRecord) -> None:
+        sql = "UPDATE runs SET due = 1 WHERE n = ?"
+        await self.db.transact(lambda tx: tx.run(sql, (run.number,)))
+
     async def writes(self, run: RunRecord) -> list[Write]:
         return await self.read(lambda tx: writes.of_run(tx, run.number))
 

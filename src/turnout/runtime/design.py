@@ -11,9 +11,10 @@ from types import FrameType
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from turnout.journal.records import Event, Item
-from turnout.journal.store import JournalLike
+from turnout.journal.store import JournalLike, open_journal
 from turnout.models.model import ModelLike
 from turnout.runtime import run as runs
+from turnout.runtime.ending import stored_result
 from turnout.runtime.limits import Limits
 from turnout.runtime.result import NotDone, Result
 from turnout.runtime.scope import Scope
@@ -33,6 +34,8 @@ class RunOptions(TypedDict, total=False):
         journal: In place of TURNOUT_JOURNAL.
         listen: Called with each `Event` as it happens.
         on_person: Called with each inbox item that the run makes.
+        queue: Give a new run to this queue's workers, in place of TURNOUT_QUEUE. "" runs it here.
+        wait: False returns as soon as a queued run is on record. `look_up` gives its result later.
     """
 
     model: ModelLike | None
@@ -41,6 +44,8 @@ class RunOptions(TypedDict, total=False):
     journal: JournalLike
     listen: Listener | None
     on_person: Callable[[Item], object] | None
+    queue: str | None
+    wait: bool
 
 
 class Design(ABC, Generic[T]):
@@ -105,9 +110,13 @@ class Design(ABC, Generic[T]):
     async def resume(self, run: str, **options: Unpack[RunOptions]) -> Result[T]:
         return await runs.resume(run, Options(**options), self)
 
+    async def look_up(self, run: str, *, journal: JournalLike = None) -> Result[T]:
+        """A run as it stands. This neither moves it nor waits for it."""
+        return stored_result(await open_journal(journal, create=False).load(run), self)
+
     async def _alone(self, input: Any) -> T:
         """Awaited outside any run, a design gets a run of its own."""
-        result = await self.run(input)
+        result = await self.run(input, queue="")
         if result.status != "done":
             raise NotDone(result)
         return result.output  # type: ignore[return-value]

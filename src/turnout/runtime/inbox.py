@@ -17,6 +17,7 @@ from turnout.journal.store import Journal, JournalLike, open_journal
 from turnout.runtime import run as runs
 from turnout.runtime.design import RunOptions
 from turnout.runtime.ending import stored_result
+from turnout.runtime.queue import wake
 from turnout.runtime.result import Result
 from turnout.runtime.state import Options
 from turnout.runtime.stops import ToolError
@@ -37,7 +38,7 @@ async def inbox(journal: JournalLike = None, limit: int = 1000) -> list[Item]:
     expired = {item.run for item in waiting if item.expired}
     for run in expired:
         if not (await store.run(run, "")).owned:
-            await resume(run, journal=store)
+            await resume(run, journal=store, wait=False)
     return await store.inbox(limit) if expired else waiting
 
 
@@ -54,7 +55,7 @@ async def approve(
     Args:
         edit: Arguments to change first.
         by: Who decided. By default the user who is logged in.
-        proceed: False only records the decision, for `resume` to act on.
+        proceed: False only records the decision, for `resume` or a worker to act on.
     """
     journal, item = await _open(id, "approval", options.get("journal"))
     decision: Json = {"verdict": "approved"}
@@ -196,6 +197,9 @@ async def _decide(
     decision = Redactor().value(decision | {"by": by or _user(), "at": time.time()})
     await journal.db.transact(lambda tx: items.decide(tx, item.id, decision, outcome or {}), "sync")
     if not proceed:
+        record = await journal.run(item.run, item.space)
+        if record.due and (queue := await journal.queue_of(record)):
+            await wake(queue, record)
         return stored_result(await journal.load(item.run, item.space))
     options["journal"] = journal
     return await runs.resume(item.run, Options(**options, space=item.space))

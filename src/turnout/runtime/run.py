@@ -21,6 +21,7 @@ from turnout.runtime import targets
 from turnout.runtime.ending import ended_before, notify, put_away, stored_result
 from turnout.runtime.limits import UNSET, Limits
 from turnout.runtime.model_call import choose_model, worst_cost
+from turnout.runtime.queue import queue_for, stopped, wake
 from turnout.runtime.result import Result
 from turnout.runtime.scope import Exchange, Scope
 from turnout.runtime.state import Options, Run, log
@@ -31,7 +32,7 @@ from turnout.runtime.write import require_recorded_writes
 if TYPE_CHECKING:
     from turnout.runtime.design import Design
 
-__all__ = ["CannotContinue", "Options", "resume", "send", "start"]
+__all__ = ["CannotContinue", "Options", "advance", "resume", "send", "start"]
 
 T = TypeVar("T")
 
@@ -74,8 +75,15 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
         "given_deps": options.deps is not None,
         "folder": targets.locate(design),
     }
+    if queue := queue_for(options):
+        facts["queue"] = queue
     new = NewRun(design.name, design.target, as_text(input), facts)
-    if taken := await journal.create(id, options.space, new, redact):
+    taken = await journal.create(id, options.space, new, redact)
+    if taken and queue:
+        with suppress(LeaseLost):
+            await taken[1].release("running", {})
+        return await _leave_to_workers(journal, taken[0].record, queue, options, design)
+    if taken:
         run = Run(journal, *taken, options)
         run.model = model
         with suppress(LeaseLost):
@@ -86,13 +94,13 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
             f'Run "{id}" already exists, as {stored.record.name} on another input or design. '
             "Use a new id, or `send` to add a message to that run."
         )
-    return await _advance(journal, stored.record, options, design)
+    return await _continue(journal, stored.record, options, design)
 
 
 async def resume(id: str, options: Options, design: Design[Any] | None = None) -> Result[Any]:
     """Take a run as far as it can go. If a live process has it, wait for that one."""
     journal = open_journal(options.journal, create=False)
-    return await _advance(journal, await journal.run(id, options.space), options, design)
+    return await _continue(journal, await journal.run(id, options.space), options, design)
 
 
 async def send(
@@ -104,7 +112,7 @@ async def send(
     design, options = await recall(journal, record, options, design)
     data = Redactor()(design.input_codec.dump(design.accept(message)))
     await journal.add_message(record, options.id or os.urandom(8).hex(), data)
-    return await _advance(journal, record, options, design)
+    return await _continue(journal, record, options, design)
 
 
 async def recall(
@@ -138,9 +146,29 @@ async def recall(
     return design, options
 
 
-async def _advance(
+async def _continue(
     journal: Journal, record: RunRecord, options: Options, design: Design[Any] | None
 ) -> Result[Any]:
+    if options.queue == "" or not (queue := await journal.queue_of(record)):
+        return await advance(journal, record, options, design)
+    if record.status in ("failed", "waiting"):
+        await journal.mark_due(record)
+    return await _leave_to_workers(journal, record, queue, options, design)
+
+
+async def _leave_to_workers(
+    journal: Journal, record: RunRecord, queue: str, options: Options, design: Design[Any] | None
+) -> Result[Any]:
+    await wake(queue, record)  # after the journal has the news, so a lost signal only delays it
+    if options.wait:
+        await stopped(journal, record)
+    return stored_result(await journal.load(record.id, record.space), design)
+
+
+async def advance(
+    journal: Journal, record: RunRecord, options: Options, design: Design[Any] | None
+) -> Result[Any]:
+    """Take a run as far as it can go, in this process."""
     pause = 0.005
     while True:
         record = await journal.run(record.id, record.space)

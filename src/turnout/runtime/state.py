@@ -58,6 +58,8 @@ class Options:
     journal: JournalLike = None
     listen: Listener | None = None
     on_person: Callable[[Item], object] | None = None
+    queue: str | None = None
+    wait: bool = True
     space: str = ""
     tape: Tape | None = None
     approver: Callable[[Item], bool | Awaitable[bool]] | None = None

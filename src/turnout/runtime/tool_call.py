@@ -65,7 +65,8 @@ async def _live(
 ) -> Json:
     run = scope.run
     with scope:
-        await run.replay.caught_up()
+        if not (tool and tool.delegates):  # a subagent goes in, to ask for its recorded results
+            await run.replay.caught_up()
         data: Json = {
             "arguments": None if isinstance(arguments, ToolError) else jsonable(arguments)
         }
