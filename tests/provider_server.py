@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from aiohttp import web
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from turnout.models.model import Model
 
@@ -142,6 +142,8 @@ def sdk_type(format, stream):
 
 def settled(value, without=frozenset()):
     """The SDKs' Iterable fields are validated only when read, so read them all."""
+    if isinstance(value, BaseModel):  # a block of a reply, which the SDK sends back as it came
+        return value.model_dump(exclude_unset=True, exclude=set(value.model_extra or ()))
     if isinstance(value, dict):
         return {name: settled(v, without) for name, v in value.items() if name not in without}
     return [settled(v, without) for v in value] if isinstance(value, list | Iterator) else value
@@ -222,12 +224,12 @@ class Server:
 
 
 @asynccontextmanager
-async def serving():
+async def serving(tls=None):
     server, app = Server(), web.Application(client_max_size=2**26)
     app.router.add_post("/{path:.*}", server.handle)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024, ssl_context=tls).start()
     server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
     try:
         yield server

@@ -223,6 +223,9 @@ class Model:
     def secrets(self) -> tuple[str, ...]:
         """The strings that must reach no journal, log or page, longest first."""
         found = {self.key(), *self._own_secrets(), *address_secrets(self.address())}
+        if self.provider == "pydantic-ai":  # which reads any of dozens of variables for itself
+            endings = ("_API_KEY", "_ACCESS_KEY", "_TOKEN", "_TOKEN_BEDROCK")
+            found.update(os.environ[name] for name in os.environ if name.endswith(endings))
         # A placeholder such as "none" or "ollama" is no secret, and is a word in ordinary text.
         return tuple(sorted((s for s in found if len(s) >= 8), key=len, reverse=True))
 

@@ -43,6 +43,8 @@ class OpenRouter(Chat):
             # With the user's own provider key, `cost` is OpenRouter's fee alone.
             details = (usage.get("is_byok") and usage.get("cost_details")) or {}
             counted.cost = float(usage["cost"]) + (details.get("upstream_inference_cost") or 0)
+            if not 0 <= counted.cost < 1e6:  # a wrong bill would defeat a dollar limit
+                counted.cost = None
         return counted
 
 

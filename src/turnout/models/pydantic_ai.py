@@ -89,7 +89,10 @@ class Bridge:
                 async for event in stream:
                     if text := _new_text(event):
                         on_text(text)
-                return _reply(stream.get())
+                response = stream.get()
+            if _broke_off(response) and inner.system not in ("test", "function"):
+                raise Fault(0, "the stream broke off before its end")
+            return _reply(response)
         except exceptions.ContentFilterError:
             return Reply(Message("assistant"), "refusal", Usage(cost=None))
         except exceptions.ModelAPIError as error:
@@ -152,6 +155,13 @@ def _response(message: Message) -> parts.ModelMessage:
     calls = [parts.ToolCallPart(c.name, valid_arguments(c.arguments), c.id) for c in message.calls]
     text = [parts.TextPart(message.text)] if message.text or not calls else []
     return parts.ModelResponse([*text, *calls])
+
+
+def _broke_off(response: parts.ModelResponse) -> bool:
+    """It passes half a stream off as a reply, and for chat completions makes up the reason."""
+    if (response.provider_details or {}).get("finish_reason"):
+        return False
+    return response.finish_reason is None or not response.usage.input_tokens
 
 
 def _new_text(event: object) -> str:

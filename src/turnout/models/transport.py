@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, AsyncIterator
 from functools import lru_cache
 from urllib.request import getproxies, proxy_bypass
@@ -11,6 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from turnout.errors import SetupError
 from turnout.models.messages import RequestRejected
 
 MAX_REPLY_BYTES = 64_000_000
@@ -64,6 +66,11 @@ def _proxy(url: URL) -> str | None:
         return None
     proxies = getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
+    if proxy and proxy.startswith("socks"):
+        raise SetupError(
+            "The environment names a SOCKS proxy, and only HTTP proxies work. Set HTTPS_PROXY to "
+            f"one, or add {url.host} to NO_PROXY."
+        )
     return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
 
 
@@ -80,25 +87,27 @@ async def events(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]
     """The data of each server-sent event, in the batches in which they arrive."""
     partial: list[bytes] = []
     data: list[bytes] = []
+
+    def take(lines: list[bytes]) -> list[bytes]:
+        batch = []
+        for line in lines:
+            if line.startswith((b"data:", BOM_UTF8 + b"data:")):
+                data.append(line.partition(b":")[2].strip())
+            elif data and not line.strip():
+                batch.append(b"\n".join(data))
+                data.clear()
+        return batch
+
     async for chunk in response.content.iter_any():
         _check_size(response)
         partial.append(chunk)
-        if b"\n" not in chunk:
-            continue
-        *lines, rest = b"".join(partial).split(b"\n")
-        partial, batch = [rest], []
-        for line in lines:
-            if line.startswith(b"data:"):
-                data.append(line[5:].strip())
-            elif data and line in (b"", b"\r"):
-                batch.append(b"\n".join(data))
-                data = []
-        yield batch
+        if b"\n" in chunk or b"\r" in chunk:
+            lines = b"".join(partial).splitlines(keepends=True)
+            # A last line that ends in CR is kept too, since its LF may be yet to come.
+            partial = [] if lines[-1].endswith(b"\n") else [lines.pop()]
+            yield take(lines)
     # Some servers end the last event with the connection, and no empty line.
-    if (rest := b"".join(partial)).startswith(b"data:"):
-        data.append(rest[5:].strip())
-    if data:
-        yield [b"\n".join(data)]
+    yield take([*b"".join(partial).splitlines(), b""])
 
 
 def _check_size(response: aiohttp.ClientResponse) -> None:

@@ -22,7 +22,8 @@ from turnout.models.messages import Json, Message, Reply, Request, Schema
 from turnout.models.model import Model, OnText
 from turnout.models.retries import persist
 
-_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
+_MOST_TOKENS = 10**10
 
 
 class Stream(Protocol):
@@ -156,7 +157,7 @@ class Wire(ABC):
         except aiohttp.ClientError as error:
             raise Fault(0, str(error) or type(error).__name__) from None
         try:
-            parsed = from_json(raw)
+            parsed = from_json(raw, allow_inf_nan=False)
         except ValueError:
             parsed = raw[:20_000].decode(errors="replace")
         if response.status != 200:
@@ -173,15 +174,19 @@ class Wire(ABC):
                 if data in (b"[DONE]", b""):
                     continue
                 try:
-                    event = from_json(data)
+                    event = from_json(data, allow_inf_nan=False)
                     if event.get("error") or event.get("type") == "error":
                         raise Fault(200, event)
                     text = stream.add(event)
                 except _MISSHAPEN:
                     raise Fault(0, f"a stream's event could not be read: {data!r}") from None
                 if text and on_text:
-                    on_text(text)
-        if (body := stream.body()) is None:
+                    on_text(str(text))
+        try:
+            body = stream.body()
+        except _MISSHAPEN:
+            raise Fault(0, "a stream's events did not add up to a reply") from None
+        if body is None:
             raise Fault(0, "the stream broke off before its end")
         return body
 
@@ -189,9 +194,21 @@ class Wire(ABC):
         try:
             if body.get("error"):
                 raise Fault(200, body)
-            return self.read(body)
+            reply = self.read(body)
+            self._check(reply.message)
         except _MISSHAPEN:
             raise Fault(0, f"this is not the {self.name} format: {body}") from None
+        return reply
+
+    def _check(self, message: Message) -> None:
+        """Refuse now what would break the next request, once it is in the journal for good."""
+        for call in message.calls:
+            if not (type(call.id) is type(call.name) is type(call.arguments) is str):
+                raise TypeError
+        if len({call.id for call in message.calls}) < len(message.calls):
+            raise ValueError
+        if message.native:
+            self._encode(message)
 
 
 @lru_cache(maxsize=64)
@@ -244,4 +261,7 @@ def valid_arguments(text: str) -> str:
 
 def counts(*numbers: Any) -> Iterable[int]:
     """Token counts from a server, which may leave any of them out."""
-    return [max(int(number or 0), 0) for number in numbers]
+    found = [max(int(number or 0), 0) for number in numbers]
+    if max(found) > _MOST_TOKENS:
+        raise ValueError("this is no count of tokens")
+    return found
