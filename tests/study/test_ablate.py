@@ -9,6 +9,7 @@ from turnout import Price, SetupError, ask, flow, hand_off, step
 from turnout.study.ablate import ablate
 from turnout.study.cases import Case
 from turnout.study.judge import Judge
+from turnout.study.sitting import Watch
 from turnout.study.study import Study
 from turnout.testing import ScriptedModel
 
@@ -154,6 +155,24 @@ async def test_it_stops_at_its_spending_cap_and_says_so():
     assert 0 < found.steps[0].trials < 60
     assert found.spent <= 0.02
     assert "spending cap" in found.notes[0]
+
+
+async def test_the_expected_spend_is_shown_first_and_can_be_declined():
+    class Decline(Watch):
+        def forecast(self, forecast):
+            self.expected = forecast.dollars
+            return False
+
+    declined = await ablate(study_of(polish, cases=30), watch=(watch := Decline()))
+    assert declined.steps[0].trials == 3
+    assert watch.expected == approx((await ablate(study_of(polish, cases=30))).spent, rel=0.2)
+
+
+async def test_a_design_with_no_removable_step_is_not_repeated():
+    study = study_of(polish, cases=4, repeats=3)
+    designs = {**study.designs, "plain": study_of().designs["reply"]}
+    assert [e.design for e in (await ablate(replace(study, designs=designs))).steps] == ["reply"]
+    assert len(study.models[0].requests) == 4 * 3 * 2 + 4
 
 
 async def test_no_removable_step_or_a_misspelt_one_is_refused():

@@ -30,6 +30,7 @@ def command(
     max_dollars: float | None = None,
     record: Path | None = None,
     replay: Path | None = None,
+    yes: bool = False,
     json: JsonFlag = False,
 ) -> None:
     """Run a study's designs with and without each step marked @step(removable=True).
@@ -47,6 +48,7 @@ def command(
         max_dollars: Stop before model fees could pass this.
         record: Keep each model reply in this file. Run again, it pays only for what is missing.
         replay: Take each model reply from this file.
+        yes: Don't ask before spending more than a dollar.
     """
     loaded = load(study, Study)
     loaded = loaded.as_recorded(replay) if replay else loaded
@@ -60,9 +62,9 @@ def command(
     }
     loaded = replace(loaded, **{name: value for name, value in given.items() if value is not None})
     # What the designs print must not end up in the report.
-    with redirect_stdout(sys.stderr), Progress() as bar:
+    with redirect_stdout(sys.stderr), Progress(ask=not yes) as watch:
         found = ablate_sync(
-            loaded, step or (), margin=margin, record=record, replay=replay, progress=bar.progress
+            loaded, step or (), margin=margin, record=record, replay=replay, watch=watch
         )
     print_json(found.to_json()) if json else _show(found)
 

@@ -5,24 +5,35 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Unpack, cast
+from typing import Any, TypedDict, Unpack, cast
 
 from turnout.economics.costs import case_means, counted, dollars, mean, number
 from turnout.economics.intervals import Interval
 from turnout.economics.removal import MARGIN, Decision, Removal, removal
 from turnout.economics.verdict import MOST_UNSCORED
 from turnout.errors import SetupError
+from turnout.journal.store import JournalLike
 from turnout.models.messages import Json
 from turnout.runtime.threads import run_sync
 from turnout.study.attempt import Attempt, Entry
-from turnout.study.batch import BatchOptions, in_parallel
+from turnout.study.batch import in_parallel
 from turnout.study.cases import Case
 from turnout.study.echo import Echo
 from turnout.study.findings import provenance
 from turnout.study.meter import CapReached
-from turnout.study.sitting import Sitting
+from turnout.study.sitting import PILOT_CASES, Forecast, Sitting, Watch
 from turnout.study.study import Study
+from turnout.study.tables import PathLike
 from turnout.study.trial import Trial
+
+
+class AblateOptions(TypedDict, total=False):
+    """As for `Study.run`."""
+
+    record: PathLike | None
+    replay: PathLike | None
+    journal: JournalLike
+    watch: Watch | None
 
 
 @dataclass(frozen=True)
@@ -88,7 +99,7 @@ async def ablate(
     steps: Sequence[str] = (),
     *,
     margin: float | None = None,
-    **options: Unpack[BatchOptions],
+    **options: Unpack[AblateOptions],
 ) -> Ablation:
     """Try each `@step(removable=True)` that the study's designs run.
 
@@ -99,30 +110,10 @@ async def ablate(
     """
     margin = MARGIN * study.costs.wrong if margin is None else number("margin", margin)
     steps = [steps] if isinstance(steps, str) else steps
-    study = replace(study, concurrency=options.get("concurrency", study.concurrency))
-    record, replay, progress = options.get("record"), options.get("replay"), options.get("progress")
-    sitting = Sitting(study, record=record, replay=replay, journal=options.get("journal"))
+    sitting = Sitting(study, **options)
     cases = [case for case in sitting.cases.values() if not case.regression]
     random.Random(0).shuffle(cases)  # so that a run cut short by its cap is still a fair sample
-    slots = [(e, case, n) for n in range(study.repeats) for case in cases for e in sitting.entries]
-    rounds: list[_Round] = []
-    stopped = ""
-
-    async def work(slot: tuple[Entry, Case, int]) -> None:
-        nonlocal stopped
-        try:
-            if not stopped:
-                rounds.append(await _round(sitting, steps, *slot))
-        except CapReached as cap:
-            stopped = f"Unfinished: it has reached its spending cap, and {cap}."
-        if progress:
-            progress(len(rounds), len(slots), sitting.wallet.spent)
-
-    once = len(cases) * len(sitting.entries)
-    await in_parallel(work, slots[:once], study.concurrency)
-    _refuse_unseen(rounds, steps, stopped)
-    await in_parallel(work, slots[once:], study.concurrency)
-
+    rounds, stopped = await _run(sitting, steps, cases, options.get("watch") or Watch())
     rounds.sort(key=lambda round: round.whole.key)
     sitting.evidence.trials = [t for r in rounds for t in (r.whole, *r.without.values())]
     effects = []
@@ -145,9 +136,44 @@ def ablate_sync(
     steps: Sequence[str] = (),
     *,
     margin: float | None = None,
-    **options: Unpack[BatchOptions],
+    **options: Unpack[AblateOptions],
 ) -> Ablation:
     return run_sync(ablate(study, steps, margin=margin, **options))
+
+
+async def _run(
+    sitting: Sitting, steps: Sequence[str], cases: Sequence[Case], watch: Watch
+) -> tuple[list[_Round], str]:
+    """The rounds, and why they stopped short, if they did."""
+    study, entries, wallet = sitting.study, sitting.entries, sitting.wallet
+    slots = [(e, case, n) for n in range(study.repeats) for case in cases for e in entries]
+    rounds: list[_Round] = []
+    stopped = ""
+
+    async def work(slot: tuple[Entry, Case, int]) -> None:
+        nonlocal stopped
+        try:
+            if not stopped:
+                rounds.append(await _round(sitting, steps, *slot))
+        except CapReached as cap:
+            stopped = f"Unfinished: it has reached its spending cap, and {cap}."
+        watch.progress(len(rounds), len(slots), wallet.spent)
+
+    once = len(cases) * len(entries)
+    pilot = min(PILOT_CASES * len(entries), once)
+    await in_parallel(work, slots[:pilot], study.concurrency)
+    if rounds and not (sitting.recording and sitting.recording.replaying):
+        known = all(round.whole.usage.cost is not None for round in rounds)
+        expected = wallet.spent / len(rounds) * len(slots) if known else None
+        if not watch.forecast(Forecast(expected, wallet.spent, len(rounds), len(slots))):
+            stopped = "Unfinished: it was stopped at the forecast."
+    await in_parallel(work, slots[pilot:once], study.concurrency)
+    _refuse_unseen(rounds, steps, stopped)
+    # A design that ran no such step on any case is not paid for again.
+    tried = {round.whole.row for round in rounds if round.without}
+    slots[once:] = [slot for slot in slots[once:] if slot[0].name in tried]
+    await in_parallel(work, slots[once:], study.concurrency)
+    return rounds, stopped
 
 
 async def _round(
