@@ -57,7 +57,7 @@ class Postgres(Server):
         self.call("initdb", "-U", "turnout", "-A", "trust", "-E", "UTF8", "--no-sync")
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300 -F"  # no power is cut
         self.call("pg_ctl", "-o", options, "-l", self.folder / "log", "start")
 
     def crash(self):

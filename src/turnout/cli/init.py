@@ -35,4 +35,5 @@ def command(example: str = "shop", /, *, json: JsonFlag = False) -> None:
         print_json({"folder": str(folder.resolve())})
     else:
         say(f"Copied the example to {example}/. Its README.md says what is in it. Try:")
-        say(f"  turnout compare {example} --replay {example}/recording.jsonl")
+        subset = f" --cases {example}/recorded.csv" if (folder / "recorded.csv").exists() else ""
+        say(f"  turnout compare {example}{subset} --replay {example}/recording.jsonl")

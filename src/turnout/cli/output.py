@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from turnout.text import plain as plain
+from turnout.text import when as when
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -21,10 +21,6 @@ JsonFlag = Annotated[bool, Parameter(name="--json", help="Print one JSON value i
 def one_line(text: object, width: int = 60) -> str:
     line = plain(" ".join(str(text)[: width * 8].split()))
     return line if len(line) <= width else line[: width - 1] + "…"
-
-
-def when(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
 def console(*, stderr: bool = False) -> Console:

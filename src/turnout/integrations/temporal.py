@@ -98,7 +98,7 @@ class OnWorkers:
         finally:  # which also calls off a trial that no worker has begun
             with suppress(TurnoutError):
                 await db.transact(lambda tx: parcels.delete(tx, id))
-        if "trial" not in answer:
+        if "result" not in answer:
             raise SetupError(answer.get("error") or "The workers must use this TURNOUT_JOURNAL.")
-        trial: Json = answer["trial"]
-        return trial
+        result: Json = answer["result"]
+        return result

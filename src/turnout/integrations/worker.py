@@ -124,7 +124,7 @@ async def _try(journal: Journal, study: Study, id: str) -> Stop:
     if parcel and "order" in parcel:
         answer: dict[str, Any]
         try:
-            answer = {"trial": await run_order(study, parcel["order"], journal)}
+            answer = {"result": await run_order(study, parcel["order"], journal)}
         except JournalError:
             raise
         except TurnoutError as error:

@@ -1,4 +1,4 @@
-"""The store for many machines: the same tables, in the `turnout` schema of a PostgreSQL database."""
+"""The store for many machines: the same tables, in a PostgreSQL schema called `turnout`."""
 
 from __future__ import annotations
 

@@ -16,6 +16,7 @@ from turnout.models.model import ModelLike
 from turnout.runtime import run as runs
 from turnout.runtime.ending import stored_result
 from turnout.runtime.limits import Limits
+from turnout.runtime.places import users_line
 from turnout.runtime.result import NotDone, Result
 from turnout.runtime.scope import Scope
 from turnout.runtime.state import Listener, Options
@@ -62,7 +63,7 @@ class Design(ABC, Generic[T]):
         on_person: Callable[[Item], object] | None = None,
     ) -> None:
         self.name, self.deps, self.limits, self.on_person = name, deps, limits, on_person
-        self.homes = _module_namespaces()
+        self.homes, self.place = _module_namespaces(), users_line()
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"

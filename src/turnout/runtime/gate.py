@@ -8,6 +8,7 @@ from typing import Any
 
 from turnout.errors import SetupError
 from turnout.journal.records import Event
+from turnout.runtime.places import users_line
 
 
 class Above:
@@ -18,6 +19,7 @@ class Above:
     """
 
     def __init__(self, **limits: float | Decimal) -> None:
+        self.place = users_line()
         numbers = {name: _amount(limit) for name, limit in limits.items()}
         self.limits = {name: number for name, number in numbers.items() if number is not None}
         if not limits or len(self.limits) < len(limits):

@@ -6,8 +6,10 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING
 
 from turnout.errors import SetupError
+from turnout.runtime.places import Place, users_line
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Limits:
     result_tokens: int | None = None
 
     def __post_init__(self) -> None:
+        vars(self)["place"] = users_line()
         for name, value in self.given().items():
             whole = name not in ("dollars", "seconds", "tool_seconds")
             least = 0 if name in ("turns", "dollars") else 1e-9
@@ -44,6 +47,11 @@ class Limits:
                 raise SetupError(
                     f"Limits({name}={value!r}): give {kind} above zero, or leave it out."
                 )
+
+    if TYPE_CHECKING:
+
+        @property
+        def place(self) -> Place: ...
 
     def given(self) -> dict[str, float]:
         return {name: value for name in _NAMES if (value := getattr(self, name)) is not None}
@@ -68,6 +76,11 @@ TOOL_FAILURES = 3
 TOOL_SECONDS = 60.0
 RESULT_TOKENS = 25_000
 CHARACTERS_PER_TOKEN = 4
+
+
+def run_turns(set_inside: int | None) -> int:
+    """The run's default limit, which never overrides a larger one that is set inside it."""
+    return RUN_TURNS + set_inside if set_inside and set_inside >= RUN_TURNS else RUN_TURNS
 
 
 @dataclass(slots=True)

@@ -12,12 +12,12 @@ from typing import Any, NoReturn, Protocol, TypeVar
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.database import Mode, Transaction
 from turnout.journal.lease import Lease, LeaseLost
-from turnout.journal.records import Event, Item, Json
+from turnout.journal.records import Event, Item, Json, Write
 from turnout.journal.store import Journal, JournalLike, Stored
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
 from turnout.runtime.gate import Totals
-from turnout.runtime.limits import RUN_TURNS, Limits
+from turnout.runtime.limits import RUN_TURNS, Limits, run_turns
 from turnout.runtime.replay import Replay
 from turnout.runtime.scope import Exchange, Scope
 from turnout.runtime.stops import Halt
@@ -64,6 +64,11 @@ class Options:
     tape: Tape | None = None
     approver: Callable[[Item], bool | Awaitable[bool]] | None = None
     writes: bool = True
+    why_no_writes: str = (
+        "A study would call it for real on every trial. Give each trial a test world with deps=, "
+        "then say Study(..., writes=True)."
+    )
+    witness: Callable[[Write, Json, bool], object] | None = None  # each effect; is it idempotent?
     without: frozenset[str] = frozenset()
 
 
@@ -100,9 +105,7 @@ class Run:
         return time.perf_counter() - self._zero
 
     def make_room(self, turns: int | None) -> None:
-        """The run's default limit never overrides a larger one that is set inside it."""
-        if turns and turns >= RUN_TURNS:
-            self.default_turns = max(self.default_turns, RUN_TURNS + turns)
+        self.default_turns = max(self.default_turns, run_turns(turns))
 
     def add(self, event: Event) -> None:
         if self.closed:

@@ -7,8 +7,10 @@ import importlib.util
 import re
 import sys
 import traceback
-from contextlib import redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout, suppress
 from contextvars import ContextVar
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -57,6 +59,16 @@ def load_design(target: str, folder: str = "") -> Design[Any]:
     design = as_design(load(target, Design, folder=folder, functions=True))
     locate(design)
     return design
+
+
+def load_function(target: str) -> Callable[..., Any]:
+    """`file.py:name`, where the name may be dotted, as in `Shop.fresh`."""
+    where, _, name = target.rpartition(":")
+    for module in _modules(where, "function", "") if where else ():
+        with suppress(AttributeError):
+            if callable(found := attrgetter(name)(module)):
+                return found  # type: ignore[no-any-return]
+    raise TurnoutError(f"{target} is not a function. Name one, as in world.py:make_world.")
 
 
 def load(

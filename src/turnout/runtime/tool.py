@@ -27,6 +27,7 @@ from turnout.runtime import tool_call
 from turnout.runtime.callee import Callee
 from turnout.runtime.gate import Above, Gate
 from turnout.runtime.limits import TOOL_SECONDS, Limits
+from turnout.runtime.places import users_line
 from turnout.runtime.schemas import json_schema, problems
 from turnout.runtime.scope import child, current
 from turnout.runtime.stops import ToolError
@@ -69,7 +70,7 @@ class Tool(Generic[T_co]):
         update_wrapper(self, fn, updated=())
         self.fn, self.callee, self.policy = fn, Callee(fn, name), policy
         self.name, self.writes = self.callee.name, policy is not None
-        self._description = description
+        self._description, self.place = description, users_line()
         self._seconds = Limits(tool_seconds=seconds).tool_seconds
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise SetupError(

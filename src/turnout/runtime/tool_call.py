@@ -46,12 +46,7 @@ async def perform(
     if scope.no_writes:
         run.abort(SetupError(f"{tool.name} writes, and was called inside {scope.no_writes}."))
     if not run.options.writes:
-        run.abort(
-            SetupError(
-                f"{tool.name} writes, and a study would call it for real on every trial. Give "
-                "each trial a test world with deps=, then say Study(..., writes=True)."
-            )
-        )
+        run.abort(SetupError(f"{tool.name} writes. {run.options.why_no_writes}"))
     write = WriteCall(tool, tool.policy, scope, arguments)
     return await write.shielded(_live(tool, scope, arguments, for_model, write))
 

@@ -315,6 +315,8 @@ class WriteCall:
             return
         else:
             outcome, unstorable = self._stored(value)
+            if self.run.options.witness:
+                self.run.options.witness(write, outcome, self.policy.idempotent)
         await self._conclude(write, state, outcome)
         if unstorable:
             self.run.abort(unstorable)

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+from turnout.cli.output import JsonFlag, print_json, say, table
+from turnout.runtime.targets import load_design
+from turnout.study.audit import audit
+from turnout.study.sheet import blocks, headline
+
+
+async def command(
+    target: str,
+    /,
+    *,
+    model: str | None = None,
+    last: int = 1000,
+    html: Path | None = None,
+    json: JsonFlag = False,
+) -> None:
+    """Print a design's steps, gates, limits and worst case for a reviewer to sign. Nothing runs.
+
+    Args:
+        target: A flow or an agent: file.py:name, package.module:name, or a file that holds one.
+        model: provider:name, to price the worst case. By default TURNOUT_MODEL.
+        last: How many of its latest runs in the journal to read.
+        html: Also write the sheet as a page.
+    """
+    found = await audit(load_design(target), model=model, last=max(last, 1))
+    if html:
+        from turnout.web.audit import write_html
+
+        write_html(found, html)
+    if json:
+        return print_json(found.to_json())
+    say(f"Audit of {found.name}", "bold")
+    say("\n".join(headline(found)))
+    for block in blocks(found):
+        say(f"\n{block.title}", "bold")
+        if block.rows:
+            table(block.headers, block.rows)
+        for line in block.lines:
+            say(line)

@@ -1,0 +1,16 @@
+"""Where the user's code set something, for `turnout audit`."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+
+Place = tuple[str, int]
+
+
+def users_line() -> Place:
+    """The file and line of the nearest caller outside Turnout."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("turnout."):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno

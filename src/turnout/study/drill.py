@@ -1,0 +1,267 @@
+"""Cut a run off on each side of each commit, resume it, and compare its effects with a clean run's.
+
+The cut is made in this process, so that a test world in memory outlives it as a real one would.
+From that moment the run can reach its journal no more, which is all that a kill leaves behind.
+"""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+import sqlite3
+import tempfile
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+from turnout.errors import SetupError
+from turnout.journal import items
+from turnout.journal.database import Database, JournalError, Mode, T, Transaction
+from turnout.journal.records import Json, Write
+from turnout.journal.sqlite import SQLite
+from turnout.journal.store import Journal
+from turnout.models.messages import Reply, Request
+from turnout.models.model import Model, ModelLike
+from turnout.runtime import run as runs
+from turnout.runtime.design import Design
+from turnout.runtime.flow import as_design
+from turnout.runtime.result import Result
+from turnout.runtime.state import Options
+from turnout.runtime.values import identity
+from turnout.text import call_text
+
+NO_WORLD = (
+    "A drill would call it for real, many times. Pass --world FILE.py:NAME, a function that makes "
+    "a fresh test world for Context.deps, or --writes if the design's own is one already."
+)
+WORLD_DIFFERS = (
+    "the world ends in another state. Look for an effect in a flow, a step or a read, or for a "
+    "write that is not as idempotent as it says."
+)
+
+
+@dataclass
+class Cut:
+    """One kill. `problems` is empty if the resumed run did just what a clean one does."""
+
+    at: str
+    problems: list[str]
+    asked_a_person: bool
+    retried: list[str]  # idempotent writes that were called again with the same key
+
+
+@dataclass
+class Drill:
+    """`compared_world` says whether the world's own state could be checked, beside the writes."""
+
+    name: str
+    status: str
+    writes: list[str]
+    compared_world: bool
+    cuts: list[Cut]
+
+    @property
+    def passed(self) -> bool:
+        return not any(cut.problems for cut in self.cuts)
+
+    def to_json(self) -> Json:
+        return asdict(self) | {"passed": self.passed}
+
+
+class _Killed(JournalError):
+    pass
+
+
+class _Doomed:
+    """A store that is gone after some boundaries, of which each commit has two."""
+
+    def __init__(self, db: Database, boundaries: int | None) -> None:
+        self._db, self._most, self.location = db, boundaries, db.location
+        self.passed, self.dead = 0, False
+
+    def _cross(self) -> None:
+        self.dead = self.dead or self.passed == self._most
+        if self.dead:
+            raise _Killed
+        self.passed += 1
+
+    async def transact(self, work: Callable[[Transaction], T], mode: Mode = "write") -> T:
+        if mode == "read" and not self.dead:
+            return await self._db.transact(work, mode)
+        self._cross()
+        result = await self._db.transact(work)
+        self._cross()
+        return result
+
+    def transact_blocking(self, work: Callable[[Transaction], T], mode: Mode = "write") -> T:
+        if self.dead:
+            raise _Killed
+        return self._db.transact_blocking(work)
+
+
+class _SameReplies:
+    """The model is asked once, and every later run gets those replies."""
+
+    def __init__(self) -> None:
+        self._replies: dict[tuple[str, int], Reply] = {}
+
+    async def reply(
+        self, scope: str, place: int, request: Request, model: Model, on_text: object
+    ) -> Reply:
+        if (scope, place) not in self._replies:
+            self._replies[scope, place] = await model.complete(request)
+        return self._replies[scope, place]
+
+
+@dataclass
+class _Outcome:
+    result: Result[Any] | None = None
+    made: list[tuple[Write, Json, bool]] = field(default_factory=list)
+    boundaries: int = 0
+    at: str = "before the run was on record"
+    asked: bool = False
+    before: str = ""
+    after: str = ""
+
+
+async def drill(
+    design: Design[Any] | Callable[..., Any],
+    input: Any,
+    *,
+    world: Callable[[], Any] | None = None,
+    state: Callable[[Any], Any] | None = None,
+    writes: bool = False,
+    model: ModelLike | None = None,
+) -> Drill:
+    """Every approval is given, and a write in doubt is settled truthfully.
+
+    Args:
+        world: Makes a fresh test world for `Context.deps`.
+        state: What to compare of a world. By default its attributes.
+        writes: Allow writes with no `world`, as the design's own deps are a test world.
+    """
+    found, tape = as_design(design), _SameReplies()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        db = SQLite(os.path.join(folder, "drill.db"))
+
+        async def attempt(boundaries: int | None) -> _Outcome:
+            make = world or found.deps
+            deps = make() if callable(make) else make
+            deps = await deps if inspect.isawaitable(deps) else deps
+            options = Options("drill", model, deps, space=os.urandom(8).hex(), tape=tape)
+            options.writes, options.why_no_writes = bool(world or writes), NO_WORLD
+            options.approver = lambda item: True
+            return await _run(found, input, options, db, boundaries, state or _attributes)
+
+        clean, again = await attempt(None), await attempt(None)
+        judge = _Judge(clean, again)
+        cuts = [judge.cut(await attempt(number)) for number in range(clean.boundaries)]
+    made = [call_text(write.tool, write.arguments) for write, *_ in clean.made]
+    return Drill(found.name, judge.status, made, judge.compares_world, cuts)
+
+
+async def _run(
+    design: Design[Any],
+    input: Any,
+    options: Options,
+    db: Database,
+    boundaries: int | None,
+    state: Callable[[Any], Any],
+) -> _Outcome:
+    outcome, doomed = _Outcome(before=identity(state(options.deps))), _Doomed(db, boundaries)
+    options.journal = Journal(doomed)
+    options.witness = lambda *effect: outcome.made.append(effect)
+    with suppress(_Killed):
+        outcome.result = await runs.start(design, input, options)
+    outcome.boundaries = doomed.passed
+    if doomed.dead:
+        options.journal = journal = Journal(db)
+        outcome.at = await db.transact(partial(_let_time_pass, options.space, outcome))
+        outcome.result = await runs.start(design, input, options)  # as a second delivery would
+        for _ in range(100):
+            if not outcome.result.waiting:
+                break
+            outcome.asked, known = True, {write.id: stored for write, stored, _ in outcome.made}
+            for item in outcome.result.waiting:
+                stored = known.get(item.details["write"])
+                verdict = {"verdict": "happened" if stored else "not_happened", "by": "drill"}
+                decide = partial(items.decide, id=item.id, decision=verdict | {"at": 0})
+                await journal.db.transact(partial(decide, outcome=stored or {"found_by": "drill"}))
+            outcome.result = await runs.resume("drill", options, design)
+    outcome.after = identity(state(options.deps))
+    return outcome
+
+
+def _let_time_pass(space: str, outcome: _Outcome, tx: Transaction) -> str:
+    """End the dead run's lease and its writes' time, and say where it was cut."""
+    run = "(SELECT n FROM runs WHERE space = ?)"
+    tx.run("UPDATE runs SET lease = 0, owner = NULL WHERE space = ?", (space,))
+    tx.run(f"UPDATE writes SET deadline = 0 WHERE run = {run}", (space,))
+    made = {write.id for write, *_ in outcome.made}
+    sql = f"SELECT id, tool FROM writes WHERE run = {run} AND state = 'unknown'"
+    for id, tool in tx.rows(sql, (space,)):
+        return (
+            f"after {tool} ran, with no result saved" if id in made else f"just before {tool} ran"
+        )
+    sql = f"SELECT kind, data FROM events WHERE run = {run} ORDER BY seq DESC LIMIT 1"
+    for kind, data in tx.rows(sql, (space,)):
+        return f"with {json.loads(data).get('name', f'the {kind}')} last on record"
+    return outcome.at
+
+
+def _attributes(world: Any) -> Any:
+    if isinstance(world, sqlite3.Connection):
+        return list(world.iterdump())
+    own = getattr(world, "__dict__", None)
+    if own is None:
+        return world
+    return {n: _attributes(v) if isinstance(v, sqlite3.Connection) else v for n, v in own.items()}
+
+
+class _Judge:
+    """Compares only what two clean runs agree on."""
+
+    def __init__(self, clean: _Outcome, again: _Outcome) -> None:
+        assert clean.result and again.result
+        if clean.result.status in ("failed", "waiting"):
+            raise SetupError(
+                f"A drill needs a run that ends when left alone. {clean.result.reason}"
+            )
+        self.status, self._clean = clean.result.status, clean
+        self._exact = True
+        if self._effects(clean) != self._effects(again):  # such as a fresh id from a step
+            self._exact = False
+        if self._effects(clean) != self._effects(again) or again.result.status != self.status:
+            raise SetupError(
+                "Two runs with no kill did different things, so the world is not fresh each time. "
+                "Pass --world FILE.py:NAME, a function that makes a new one."
+            )
+        self.compares_world = clean.before != clean.after == again.after
+
+    def _effects(self, outcome: _Outcome) -> Counter[str]:
+        # A key that the design declared idempotent makes one effect of several calls.
+        distinct = {
+            (write.id, 0 if idempotent else place): write
+            for place, (write, _, idempotent) in enumerate(outcome.made)
+        }
+        return Counter(
+            call_text(write.tool, write.arguments) if self._exact else write.tool
+            for write in distinct.values()
+        )
+
+    def cut(self, outcome: _Outcome) -> Cut:
+        assert outcome.result
+        wanted, made = self._effects(self._clean), self._effects(outcome)
+        problems = [f"{'repeated' if c in wanted else 'extra'}: {c}" for c in made - wanted]
+        problems += [f"lost: {call}" for call in wanted - made]
+        if self.compares_world and outcome.after != self._clean.after and not problems:
+            problems.append(WORLD_DIFFERS)
+        if outcome.result.status != self.status:
+            problems.append(f"ended as {outcome.result.status}: {outcome.result.reason}")
+        calls = Counter((w.id, w.tool) for w, _, idempotent in outcome.made if idempotent)
+        retried = [tool for (_, tool), count in calls.items() if count > 1]
+        return Cut(outcome.at, problems, outcome.asked, retried)

@@ -1,0 +1,92 @@
+"""What a design's latest real runs did: off-path requests, checks, writes and cost."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from turnout.journal.records import Event
+from turnout.journal.store import Journal
+
+
+@dataclass
+class CheckRecord:
+    """`after_calls` is the median of the model calls that a run had made when it caught one."""
+
+    ran: int
+    caught: int
+    after_calls: float | None
+
+
+@dataclass
+class Recent:
+    """
+    Attributes:
+        off_path: How the off-path requests ended, those that a fallback took included.
+        writes: For each tool, the calls made `unattended`, `asked` about, `rejected` and `edited`.
+        cost: The median, p95 and worst of the runs whose cost is known.
+    """
+
+    runs: int = 0
+    statuses: dict[str, int] = field(default_factory=dict)
+    off_path: dict[str, int] = field(default_factory=dict)
+    checks: dict[str, CheckRecord] = field(default_factory=dict)
+    writes: dict[str, dict[str, int]] = field(default_factory=dict)
+    cost: dict[str, float] | None = None
+    model_calls: dict[str, float] | None = None
+    unpriced: int = 0
+
+
+async def recent(journal: Journal, name: str, last: int) -> Recent:
+    runs = [run for run in await journal.runs(name=name, limit=last) if run.usage]
+    off_path: Counter[str] = Counter()
+    ran: Counter[str] = Counter()
+    caught: dict[str, list[int]] = defaultdict(list)
+    writes: dict[str, Counter[str]] = defaultdict(Counter)
+    for run in runs:
+        events, calls = await journal.events(run), 0
+        if run.off_path or any(event.data.get("halt", {}).get("off_path") for event in events):
+            off_path[run.status] += 1
+        for event in events:
+            calls += event.kind == "model"
+            if event.kind == "check":
+                ran[event.name] += 1
+                caught[event.name] += [calls] * ("error" in event.data)
+        _count_writes(events, writes)
+    costs = [run.usage["cost"] for run in runs if run.usage["cost"] is not None]
+    return Recent(
+        len(runs),
+        dict(Counter(run.status for run in runs)),
+        dict(off_path),
+        {
+            name: CheckRecord(ran[name], len(at), median(at) if at else None)
+            for name, at in caught.items()
+        },
+        {tool: dict(counts) for tool, counts in writes.items()},
+        _spread(costs),
+        _spread([run.usage["model_calls"] for run in runs]),
+        len(runs) - len(costs),
+    )
+
+
+def _count_writes(events: Sequence[Event], writes: dict[str, Counter[str]]) -> None:
+    asked = {event.key for event in events if event.kind == "gate" and event.data["item"]}
+    for event in events:
+        data = event.data
+        if event.kind == "intent" and event.key not in asked and data["attempt"] == 1:
+            writes[event.name]["unattended"] += 1
+        elif event.kind == "gate" and data["item"]:
+            writes[event.name]["asked"] += 1
+        elif event.kind == "decision" and (data["verdict"] == "rejected" or data.get("edit")):
+            writes[event.name]["edited" if data.get("edit") else "rejected"] += 1
+
+
+def _spread(values: Sequence[float]) -> dict[str, float] | None:
+    if not values:
+        return None
+    ranked = sorted(values)
+    p95 = ranked[math.ceil(0.95 * len(ranked)) - 1]
+    return {"median": median(ranked), "p95": p95, "worst": ranked[-1]}
