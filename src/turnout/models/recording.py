@@ -7,9 +7,9 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from turnout.errors import SetupError
 from turnout.models.messages import (
@@ -22,6 +22,7 @@ from turnout.models.messages import (
     Request,
     RequestRejected,
     Schema,
+    Stop,
 )
 
 if TYPE_CHECKING:
@@ -51,24 +52,54 @@ class Trial(NamedTuple):
     repeat: int  # from 0
 
 
+_Count = Annotated[int, Field(ge=0, le=10**12)]
+_Amount = Annotated[float, Field(ge=0, le=1e12)]
+
+
+class _Message(BaseModel):
+    role: Literal["assistant"]
+    text: str = ""
+    calls: list[tuple[str, str, str]] = []
+    native: Json | None = None
+
+
+class _Usage(BaseModel):
+    model_calls: _Count
+    input_tokens: _Count
+    cached_tokens: _Count
+    cache_write_tokens: _Count
+    output_tokens: _Count
+    cost: _Amount | None
+
+
+class _Reply(BaseModel):
+    """`Reply.to_json`, checked, so that a damaged line is refused before any trial runs."""
+
+    message: _Message
+    stop: Stop
+    usage: _Usage
+    model: str
+    seconds: _Amount
+
+
 class _Entry(BaseModel):
     """One line of the file: where a call stood, and what came of it."""
 
     design: str
     model: str
     case: str
-    repeat: int = Field(ge=0)
+    repeat: _Count
     scope: str
-    place: int
+    place: _Count
     request: str
-    reply: Json | None = None
+    reply: _Reply | None = None
     fault: Literal["context", "rejected", "down", "other"] | None = None
     message: str | None = None
 
     @model_validator(mode="after")
-    def _has_an_outcome(self) -> _Entry:
-        if self.fault is None:
-            Reply.from_json(self.reply or {})
+    def _has_one_outcome(self) -> _Entry:
+        if (self.reply is None) == (self.fault is None):
+            raise ValueError("a line holds either a reply or a fault")
         return self
 
 
@@ -120,7 +151,12 @@ class Recording:
             raise RecordingError(f"{self.path} is over 1 GB. Record the study in several files.")
         data = self.path.read_bytes()
         encoding = json.detect_encoding(data)
-        text = data.decode(encoding, errors="replace")
+        try:
+            text = data.decode(encoding)
+        except UnicodeError:
+            raise RecordingError(
+                f"{self.path} is not UTF-8 text. Name a file that --record made, saved as UTF-8."
+            ) from None
         if not self.replaying and _HEADER.startswith(text):
             self.path.write_bytes(_HEADER.encode())
             return
@@ -142,7 +178,7 @@ class Recording:
         for number, line in filled[1:]:
             try:
                 self._keep(_Entry.model_validate(json.loads(line)))
-            except (ValidationError, ValueError, LookupError, TypeError, RecursionError):
+            except (ValueError, RecursionError):
                 if number == len(lines):
                     return True
                 raise RecordingError(
@@ -172,7 +208,7 @@ class Recording:
         self._trials.setdefault(trial, {})[entry.scope, entry.place] = entry
 
     def _add(self, entry: _Entry, secrets: tuple[str, ...]) -> None:
-        line = json.dumps(entry.model_dump(exclude_none=True), separators=(",", ":"))
+        line = json.dumps(entry.model_dump(exclude_unset=True), separators=(",", ":"))
         for secret in secrets:
             line = line.replace(json.dumps(secret)[1:-1], "[secret]")
         try:
@@ -238,9 +274,9 @@ class Tape:
 
     def _play(self, entry: _Entry, on_text: OnText | None) -> Reply:
         self.recording.reused += 1
-        if entry.fault:
-            raise _FAULTS[entry.fault](entry.message)
-        reply = Reply.from_json(entry.reply or {})
+        if entry.reply is None:
+            raise _FAULTS[entry.fault or "other"](entry.message)
+        reply = Reply.from_json(entry.reply.model_dump())
         self.replayed_seconds += reply.seconds
         if on_text and reply.message.text:
             on_text(reply.message.text)
