@@ -169,6 +169,7 @@ def test_two_sets_on_the_same_cases_get_the_verdict_of_compare(tmp_path):
     found = analyze(*sets, costs=Costs(escalated=8))
     assert found.verdict == verdict(sets, Costs(escalated=8))
     assert found.verdict.winner.endswith("new.jsonl")
+    assert found.gap.saving.value == pytest.approx(25 * (0.975 - 0.5))
     assert [each.pass_k for each in found.sets] == [[0.5], [0.975]]
 
 
@@ -206,3 +207,8 @@ def test_public_runs_give_their_published_figures(name, shared_data):
     for place, figure in ALSO.get(name, {}).items():
         part, _, key = place.rpartition(".")
         assert round((found[part] if part else found)[key], 4) == figure
+
+
+def test_one_customers_id_is_not_called_a_constant(analysed):
+    member, _ = analysed(*(chat(renewal(1), case=n) for n in range(8))).advice.stages
+    assert member.sources == {"card": ("the user's words", 1.0)}

@@ -8,6 +8,7 @@ from turnout import Agent, Case, Costs, Study, ToolError, ask, flow, hand_off, t
 from turnout.errors import TurnoutError
 from turnout.testing import ScriptedModel, call
 from turnout.traces.analysis.analyzer import analyze
+from turnout.traces.analysis.report import provenance
 from turnout.traces.read import read_traces
 
 
@@ -80,7 +81,7 @@ async def test_a_conversation_has_each_of_the_customers_messages(journal):
     assert [turn.text for turn in trace.turns] == ["Hello", "Which book?", "Emma", "Shelf 4."]
 
 
-def run_study():
+def run_study(name="desk"):
     def reply(request):
         return "Shelf 9." if request.tools and "7" in request.messages[0].text else "Shelf 4."
 
@@ -89,7 +90,12 @@ def run_study():
     cases += [Case(id="old", input="book 77", expected="Shelf 4.", regression=True)]
     designs, costs = {"flow": desk, "agent": librarian}, Costs(escalated=9, wrong=14)
     study = Study(
-        designs=designs, cases=cases, models=[ScriptedModel(reply)], repeats=2, costs=costs
+        name=name,
+        designs=designs,
+        cases=cases,
+        models=[ScriptedModel(reply)],
+        repeats=2,
+        costs=costs,
     )
     return study.run_sync()
 
@@ -120,3 +126,11 @@ def test_another_programs_database_is_refused_and_left_as_it_was(tmp_path):
     with pytest.raises(TurnoutError, match="another program's database"):
         analyze(path)
     assert path.read_bytes() == before
+
+
+def test_two_studies_in_one_journal_stay_apart_and_the_last_gets_the_verdict(journal):
+    run_study("first")
+    report, found = run_study("second"), analyze(journal)
+    assert len(found.sets) == 4
+    assert found.verdict.leader == f"second: {report.verdict.leader}"
+    assert "scripted model is not a real one" in provenance(found)

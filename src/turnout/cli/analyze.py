@@ -9,7 +9,7 @@ from turnout.cli.output import JsonFlag, print_json, say, table
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
 from turnout.traces.analysis.analyzer import analyze
-from turnout.traces.analysis.report import Rows, headline, sections
+from turnout.traces.analysis.report import Rows, headline, provenance, sections
 
 if TYPE_CHECKING:
     from turnout.traces.analysis.result import Analysis
@@ -75,6 +75,8 @@ def tool_names(given: list[str] | None) -> list[str]:
 
 def _show(found: Analysis, full: bool) -> None:
     say(headline(found), "bold")
+    if source := provenance(found):
+        say(source)
     for title, blocks in sections(found, full=full):
         say(f"\n{title}", "bold")
         for block in blocks:

@@ -62,6 +62,7 @@ class Trace:
     approvals: int = 0
     harmed: bool = False
     regression: bool = False  # a past failure, and so no fair sample of traffic
+    replayed: bool = False  # its replies were played back from a recording
     costs: Costs | None = None
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from turnout.traces.analysis.report import Block, Rows, headline, sections
+from turnout.traces.analysis.report import Block, Rows, headline, provenance, sections
 from turnout.traces.analysis.result import Analysis
 from turnout.web.charts import Axis, Line, Lines
 from turnout.web.page import Cell, Drawn, Page, Section, Table
@@ -22,6 +22,7 @@ def page(found: Analysis) -> Page:
         ", ".join(found.formats),
         found.verdict.headline if found.verdict else found.advice.headline,
         [found.advice.headline] * bool(found.verdict) + [headline(found)],
+        provenance(found),
         sections=[Section(title, blocks) for title, blocks in ordered.items() if blocks],
     )
 

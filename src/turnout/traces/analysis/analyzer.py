@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import asdict
 
@@ -47,7 +48,7 @@ def analyze(
         return "read" if is_read(call, reads, writes) else "write"
 
     tools, limits, growth, evidence = ToolTally(kind), LimitTally(kind), Growth(), Evidence()
-    runs = []
+    runs, replayed, models = [], 0, Counter[str]()
     known: dict[tuple[str, ...], tuple[str, ...]] = {}  # runs on one path share its memory
     for trace in reading:
         path = trace.path
@@ -57,12 +58,14 @@ def analyze(
         limits.add(trace, fees)
         growth.add(sizes)
         evidence.add(trace)
+        models.update({turn.model for turn in trace.turns if turn.model})
+        replayed += trace.replayed
         costs = costs or trace.costs
 
     uses, costs = tools.uses(), costs or Costs()
     _require_known({*reads, *writes, *hand_offs}, [use.name for use in uses])
     name_cases(runs)
-    sets, verdict = compare(runs, costs)
+    sets, verdict, gap = compare(runs, costs)
     limits.loops.repeated_calls = sum(use.repeated for use in uses)
     limits.loops.runs_with_repeats = tools.runs_with_repeats
     return Analysis(
@@ -73,6 +76,8 @@ def analyze(
         tool_errors=sum(use.errors for use in uses),
         pass_k=passes_in_a_row(runs),
         formats=dict(reading.formats),
+        models=dict(models.most_common()),
+        replayed=replayed,
         unread=reading.unread,
         problems=reading.problems,
         duplicates=reading.repeats,
@@ -87,6 +92,7 @@ def analyze(
         cost=cost(runs),
         sets=sets,
         verdict=verdict,
+        gap=gap,
         costs=asdict(costs),
         advice=evidence.advice(uses, runs),
     )

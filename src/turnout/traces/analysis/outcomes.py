@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from turnout.economics.costs import Costs, Scored
 from turnout.economics.intervals import Interval, pass_k, rate
+from turnout.economics.paired import priced
 from turnout.economics.verdict import Verdict, verdict
 from turnout.traces.analysis.runs import Run
 
@@ -37,6 +38,15 @@ class RunSet:
     model_calls: float  # in the mean run, as is the cost
     cost: float
     all_in: float | None  # as the verdict counts it: with recorded fees only
+
+
+@dataclass
+class Gap:
+    """What the cheapest set saves all-in on a request against the next, paired by case."""
+
+    cheaper: str
+    rival: str
+    saving: Interval
 
 
 def name_cases(runs: Sequence[Run]) -> None:
@@ -75,18 +85,16 @@ def outcomes(runs: Sequence[Run]) -> Outcomes:
     )
 
 
-def compare(runs: Sequence[Run], costs: Costs) -> tuple[list[RunSet], Verdict | None]:
-    """Each set's figures, and a verdict on those that were graded on cases in common."""
+def compare(runs: Sequence[Run], costs: Costs) -> tuple[list[RunSet], Verdict | None, Gap | None]:
+    """Each set's figures, a verdict on those graded on the same cases, and the best two's gap."""
+    studies = {run.case[0] for run in runs if run.agent[0] and run.outcome}
     sets: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
-        sets[run.set].append(run)
+        ambiguous = len(studies) > 1 and run.case[0] in studies
+        sets[f"{run.case[0]}: {run.set}" if ambiguous else run.set].append(run)
     if not 1 < len(sets) <= MOST_SETS:
-        return [], None
+        return [], None, None
     scored = {name: _scored(found) for name, found in sets.items()}
-    cases = {name: {trial.case for trial in trials} for name, trials in scored.items()}
-    everywhere = Counter(case for found in cases.values() for case in found)
-    rivals = {n: scored[n] for n, found in cases.items() if any(everywhere[c] > 1 for c in found)}
-    lost = {name: sum(run.outcome == "unscored" for run in sets[name]) for name in rivals}
     rows = [
         RunSet(
             name,
@@ -100,7 +108,25 @@ def compare(runs: Sequence[Run], costs: Costs) -> tuple[list[RunSet], Verdict | 
         )
         for name, found in sets.items()
     ]
-    return rows, verdict(rivals, costs, unscored=lost) if rivals else None
+    rivals = _rivals(scored)
+    if not rivals:
+        return rows, None, None
+    lost = {name: sum(run.outcome == "unscored" for run in sets[name]) for name in rivals}
+    samples = {name: priced(trials, costs) for name, trials in rivals.items()}
+    best, second, *_ = sorted(samples, key=lambda name: samples[name].mean())
+    gap = samples[second] - samples[best]
+    margin = Gap(best, second, gap.interval()) if gap.values else None
+    return rows, verdict(rivals, costs, unscored=lost), margin
+
+
+def _rivals(scored: dict[str, list[Scored]]) -> dict[str, list[Scored]]:
+    """The first set that shares cases with others, and those others."""
+    cases = {name: {trial.case for trial in trials} for name, trials in scored.items()}
+    for own in cases.values():
+        sharing = {name: scored[name] for name in scored if not own.isdisjoint(cases[name])}
+        if len(sharing) > 1:
+            return sharing
+    return {}
 
 
 def _scored(runs: Sequence[Run]) -> list[Scored]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from turnout.economics.costs import counted, dollars
-from turnout.economics.verdict import THIN
+from turnout.economics.verdict import BASELINE, THIN
 from turnout.traces.analysis.result import Analysis
 from turnout.traces.analysis.runs import share
 from turnout.traces.tokens import CHARACTERS_A_TOKEN, Prices
@@ -38,6 +38,17 @@ def headline(found: Analysis) -> str:
         f"{counted(found.model_calls, 'model call')}, {counted(found.tool_calls, 'tool call')}, "
         f"{counted(found.tool_errors, 'tool error')}."
     )
+
+
+def provenance(found: Analysis) -> str:
+    """Which models spoke, so that a script or a playback is never taken for live runs."""
+    names = [*found.models]
+    words = f"Models: {', '.join(names[:4] + ['...'] * (len(names) > 4))}." if names else ""
+    if any(name.startswith("scripted:") for name in names):
+        words += " A scripted model is not a real one."
+    if found.replayed:
+        words += f" {counted(found.replayed, 'run')} played back recorded replies."
+    return words.strip()
 
 
 def sections(found: Analysis, *, full: bool = False) -> list[tuple[str, list[Block]]]:
@@ -78,11 +89,13 @@ def _outcomes(found: Analysis, most: int) -> Iterator[Block]:
         f"{seen.correct:,} correct, {seen.escalated:,} escalated to a person, {seen.wrong:,} wrong "
         f"with no hand-off{''.join(f', {n:,} {name}' for name, n in rest.items() if n)}."
     )
-    if seen.pass_rate and not found.verdict:  # rivals' rates are not worth averaging
+    # Files may be further trials of one agent. A journal's designs are not.
+    if seen.pass_rate and not (found.verdict and "journal" in found.formats):
         chances = [f"pass^{k} {chance:.3f}" for k, chance in enumerate(found.pass_k[:8], 1)]
         chances[0] += f" (95% interval {seen.pass_rate.low:.3f} to {seen.pass_rate.high:.3f})"
         thin = f" {counted(found.cases, 'case')}: too few for a failure rate."
-        yield f"{', '.join(chances)}.{thin * (found.cases < THIN)}"
+        pooled = "All sets pooled: " * bool(found.sets)
+        yield f"{pooled}{', '.join(chances)}.{thin * (found.cases < THIN)}"
 
 
 def _sets(found: Analysis, most: int) -> Iterator[Block]:
@@ -107,6 +120,12 @@ def _sets(found: Analysis, most: int) -> Iterator[Block]:
         yield "No verdict: the sets have no graded case in common."
         return
     yield found.verdict.text
+    if found.gap and found.verdict.leader == BASELINE:  # which says nothing of one against another
+        saving = found.gap.saving
+        yield (
+            f"{found.gap.cheaper} costs {dollars(saving.value)} a request less than "
+            f"{found.gap.rival} (95% interval {dollars(saving.low)} to {dollars(saving.high)})."
+        )
     costs = found.costs
     assumed = " (assumed; set --escalated and --wrong)" if costs["assumed"] else ""
     unknown = " It leaves out fees that were not recorded." * (
@@ -126,6 +145,7 @@ def _paths(found: Analysis, most: int) -> Iterator[Block]:
     if paths.repeated_cases:
         words += f". {paths.steady_cases:,} of {counted(paths.repeated_cases, 'case')} took the "
         words += "same one in every trial"
+        words += ", counting each design apart" * (paths.repeated_cases > found.cases)
     yield f"{words}."
     rows = [
         (path.runs, f"{path.share:.0%}", _of(path.passed, path.graded), _arrows(path.tools))
@@ -257,7 +277,7 @@ def _spend(found: Analysis, most: int) -> Iterator[Block]:
 def _advice(found: Analysis, most: int) -> Iterator[Block]:
     advice = found.advice
     yield advice.headline
-    if not advice.stages:
+    if all(stage.action == "too few runs" for stage in advice.stages):
         return
     shown = advice.stages[: most * 2]
     rows = [(s.tool, f"{s.model_call_share:.0%}", s.action, s.evidence) for s in shown]

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from turnout.economics.verdict import Verdict
 from turnout.models.messages import Json
 from turnout.traces.analysis.limits import Loops
-from turnout.traces.analysis.outcomes import Outcomes, RunSet
+from turnout.traces.analysis.outcomes import Gap, Outcomes, RunSet
 from turnout.traces.analysis.paths import Paths
 from turnout.traces.analysis.spend import Cost, Tokens
 from turnout.traces.analysis.stages import Advice
@@ -21,6 +21,8 @@ class Analysis:
     Attributes:
         pass_k: From k=1. Empty where no run is graded.
         formats: The runs read in each format.
+        models: The runs in which each model spoke, where the recording names it.
+        replayed: Trials whose replies were played back from a recording.
         unread: Records that could not be read. `problems` locates the first twenty.
         duplicates: Files and records that came twice and were counted once.
         left_out: A journal's runs that are not counted, by the reason.
@@ -35,6 +37,8 @@ class Analysis:
     tool_errors: int
     pass_k: list[float]
     formats: dict[str, int]
+    models: dict[str, int]
+    replayed: int
     unread: int
     problems: list[Problem]
     duplicates: int
@@ -49,6 +53,7 @@ class Analysis:
     cost: Cost
     sets: list[RunSet]
     verdict: Verdict | None
+    gap: Gap | None
     costs: Json
     advice: Advice
 

@@ -42,8 +42,9 @@ def measure(trace: Trace, path: tuple[str, ...]) -> tuple[Run, list[Size], list[
     """The run's numbers, and the size and the dollars of each of its model calls."""
     spoken, found = trace.model_turns, sizes(trace)
     fees, cached, counted, listed = [], 0, True, True
+    model = spoken[-1].model if spoken else ""  # a log's history does not name its model
     for turn, size in zip(spoken, found, strict=True):
-        price = _listed(turn.model) if trace.cost is None else None
+        price = _listed(turn.model or model) if trace.cost is None else None
         listed, price = listed and price is not None, price or _ASSUMED
         if turn.usage and turn.usage.input_tokens:
             cached += turn.usage.cached_tokens
@@ -58,7 +59,7 @@ def measure(trace: Trace, path: tuple[str, ...]) -> tuple[Run, list[Size], list[
         trace.id,
         trace.source,
         trace.design or trace.group,
-        (trace.design, "" if trace.design or not spoken else spoken[-1].model),
+        (trace.design, "" if trace.design else model),
         (trace.task, trace.case or ""),
         trace.outcome,
         trace.passed,

@@ -149,10 +149,12 @@ def _mentions(text: str, part: str) -> bool:
 
 
 def _source(given: list[_Argument], runs: int) -> tuple[str, float]:
-    if runs >= THIN and len({argument.value for argument in given}) == 1:
-        return CONSTANT, 1.0
     places = Counter(place for argument in given for place in sorted(argument.origins))
-    if max(places.values(), default=0) < OFTEN * len(given):
+    found = max(places.values(), default=0) / len(given)
+    # One customer's id is the same in every run about them, and still no constant.
+    if runs >= THIN and found < MOSTLY and len({argument.value for argument in given}) == 1:
+        return CONSTANT, 1.0
+    if found < OFTEN:
         return MODEL, sum(not argument.origins for argument in given) / len(given)
     # A result is structured, so code reads it more surely than it does the user.
     best = max(places, key=lambda place: places[place] * (0.9 if place == USER else 1))

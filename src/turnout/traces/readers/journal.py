@@ -81,7 +81,7 @@ def _grade(trace: Trace, trial: _Trial) -> None:
     trace.passed = None if trace.outcome == "unscored" else record["passed"]
     trace.cost = record["usage"]["cost"]
     trace.approvals, trace.harmed = record["approvals"], record["harmed"]
-    trace.regression = trial.regression
+    trace.regression, trace.replayed = trial.regression, trial.report.get("source") == "recorded"
     if prices := trial.report.get("costs"):
         trace.costs = Costs(**prices)
 
