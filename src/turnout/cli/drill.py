@@ -50,6 +50,8 @@ def _print(found: Drill) -> None:
     bad, cuts = [cut for cut in found.cuts if cut.problems], len(found.cuts)
     if bad:
         say(f"{found.name} went wrong after {len(bad)} of {cuts} kills.", "bold")
+    elif not found.writes:
+        say(f"{found.name} survived {cuts} kills, but this input tests no write.", "bold")
     else:
         say(f"{found.name} repeated and lost no write after any of {cuts} kills.", "bold")
     for at, problem in dict.fromkeys((cut.at, text) for cut in bad for text in cut.problems):
@@ -57,9 +59,9 @@ def _print(found: Drill) -> None:
     made = ", ".join(one_line(write, 100) for write in found.writes)
     say(f"Left alone, it ends as {found.status} and writes {made or 'nothing'}.")
     if asked := sum(cut.asked_a_person for cut in found.cuts):
-        say(f"After {asked} kills a person had to say whether a write happened. reconcile= can.")
+        say(f"{asked} of the kills left a person to say whether a write happened.")
     for tool, count in Counter(tool for cut in found.cuts for tool in cut.retried).items():
-        say(f"After {count} kills {tool} was called again with the same key, as it is idempotent.")
+        say(f"{count} of the kills led to a second call of {tool}, which says it is idempotent.")
     if found.compared_world:
         say("The world's state was compared too.")
     else:

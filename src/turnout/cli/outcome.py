@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Coroutine
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 from turnout.cli.output import one_line, plain, print_json, say
@@ -106,7 +107,9 @@ def finish(work: Coroutine[Any, Any, Result[Any]], as_json: bool) -> int:
     from turnout.runtime.threads import run_sync
 
     try:
-        return report(run_sync(work), as_json)
+        with redirect_stdout(sys.stderr):  # what the design prints is no part of the result
+            result = run_sync(work)
+        return report(result, as_json)
     except KeyboardInterrupt:
         print("\nInterrupted. Nothing is lost: `turnout resume --all` goes on.", file=sys.stderr)
         return 130

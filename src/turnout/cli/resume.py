@@ -1,3 +1,6 @@
+import sys
+from contextlib import redirect_stdout
+
 from turnout.cli.outcome import finish, follower, report
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.errors import TurnoutError
@@ -27,7 +30,8 @@ def command(
     queue = "" if here else None
     if run is not None:
         return finish(resume(run, model=model, queue=queue, listen=follower(json)), json)
-    outcomes = run_sync(resume_all(model=model, queue=queue))
+    with redirect_stdout(sys.stderr):
+        outcomes = run_sync(resume_all(model=model, queue=queue))
     rows = []
     for id, outcome in outcomes.items():
         if isinstance(outcome, TurnoutError):

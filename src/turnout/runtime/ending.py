@@ -18,6 +18,7 @@ from turnout.runtime.result import Result
 from turnout.runtime.state import Run, log
 from turnout.runtime.stops import Halt
 from turnout.runtime.values import as_text, bounded, digest
+from turnout.text import call_text
 
 if TYPE_CHECKING:
     from turnout.runtime.design import Design
@@ -33,7 +34,7 @@ def ended_before(stored: Stored) -> Halt | None:
     for item in stored.items:
         if item.expired:
             return Halt(
-                f"Nobody decided on {item.tool}({as_text(item.arguments)}) in time.", "expired"
+                f"Nobody decided on {call_text(item.tool, item.arguments)} in time.", "expired"
             )
     return None
 
@@ -94,7 +95,7 @@ async def _release(
 
 
 def _describe(item: Item) -> str:
-    call = f"{item.tool}({bounded(as_text(item.arguments), 200)})"
+    call = bounded(call_text(item.tool, item.arguments), 250)
     return (
         f"{call} needs a person: {item.reason}."
         if item.kind == "approval"

@@ -21,6 +21,7 @@ from turnout.runtime.state import Run, log
 from turnout.runtime.stops import Halt, Rejected, ToolError
 from turnout.runtime.threads import abandon
 from turnout.runtime.values import as_text, digest, identity, jsonable
+from turnout.text import call_text
 
 if TYPE_CHECKING:
     from turnout.runtime.tool import Tool, WritePolicy
@@ -34,7 +35,7 @@ async def require_recorded_writes(run: Run, patience: float) -> None:
     while run.replay.unmatched and time.monotonic() < give_up:
         await run.pause(0.01)
     for event in run.replay.unmatched.values():
-        call = f"{event.name}({as_text(event.data['arguments'])})"
+        call = call_text(event.name, event.data["arguments"])
         reason = (
             f"The resumed run did not come back to {call}. "
             "Its code has changed, or uses the clock, randomness or I/O outside a step."

@@ -157,6 +157,8 @@ class Outline:
         options = {name: value for name, value in options.items() if value is not _UNKNOWN}
         first = _value(node.args[0], site.names) if node.args else ""
         words = first if isinstance(first, str) else ast.unparse(node.args[0])
+        if node.args and isinstance(node.args[0], ast.JoinedStr):
+            words = words[2:-1]
         kind = "ask" if called is ask else "hand_off"
         yield Part(kind, options.get("name") or words, "code", place, None, in_loop, options)
 

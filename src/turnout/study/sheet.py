@@ -32,7 +32,7 @@ def headline(audit: Audit) -> list[str]:
     nothing = "Every write needs a person." if audit.writes else "No write was found."
     return [
         f"With no person, it can call {', '.join(alone)}." if alone else nothing,
-        f"A run makes at most {audit.most_calls} model calls.",
+        f"A run is allowed {audit.most_calls} model calls.",
         f"Worst-case fees are {cost}: {audit.cost_basis}.",
     ]
 
@@ -99,7 +99,7 @@ def _recent(recent: Recent) -> Iterator[Block]:
         if spread
     ]
     headers = ["for each run", "median", "95th percentile", "worst"]
-    yield Block(f"The last {recent.runs:,} runs", headers, rows, lines)
+    yield Block(f"Recent runs: {recent.runs:,}", headers, rows, lines)
     checks = [
         ["the answer's type", "", str(c.caught), f"{c.after_calls:g}"]
         if name == "output"  # which is on record only when it fails
