@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from turnout import Case, Study, TurnoutError
 from turnout.study.cases import read_cases
+from turnout.study.tables import csv_bytes
 
 ROWS = [
     ["id", "input", "expected", "needs_person", "off_path", "tags"],
@@ -119,6 +120,21 @@ def test_other_columns_can_be_named_and_the_rest_are_kept(read):
     columns = {"input_column": "conversation", "expected_column": "tag"}
     [case] = read("a.csv", "Conversation,tag,Plan\nhi,x,gold", **columns)
     assert case == Case(id="1", input="hi", expected="x", extra={"Plan": "gold"})
+
+
+def test_a_cell_merged_down_belongs_to_each_row(read):
+    book = openpyxl.Workbook()
+    for row in (["input", "needs_person"], ["a", "yes"], ["b"], ["c"]):
+        book.active.append(row)
+    book.active.merge_cells("B2:B3")
+    book.save(data := io.BytesIO())
+    assert [case.needs_person for case in read("a.xlsx", data.getvalue())] == [True, True, False]
+
+
+def test_text_that_was_guarded_from_a_spreadsheet_reads_back_as_it_was(read):
+    texts = ["-5", "=1+1", "@bob hi", "'-- x", "'tis"]
+    written = csv_bytes(["input"], [[text] for text in texts])
+    assert [case.input for case in read("a.csv", written)] == texts
 
 
 def test_json_keeps_its_text_exactly(read):

@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import json
+import sys
 from dataclasses import replace
 from decimal import Decimal
 
@@ -23,6 +24,7 @@ from turnout import (
     inbox,
     tool,
 )
+from turnout.integrations.outside_command import Command
 from turnout.journal.store import open_journal
 from turnout.models.messages import ContextOverflow, ProviderDown, Usage
 from turnout.study.aside import run_aside
@@ -366,10 +368,10 @@ async def test_subagents_are_counted():
 
 
 async def test_the_report_says_that_gates_do_not_cover_an_outside_design():
-    outsider = flow(right)
-    outsider.outside = "LangGraph"
-    report = await Study({"theirs": outsider}, cases(1), repeats=1).run()
-    assert "theirs is an outside design (LangGraph): Turnout's gates do not cover" in str(report)
+    theirs = Command([sys.executable, "-c", "print('yes')"])
+    report = await Study({"theirs": theirs, "ours": right}, cases(1), repeats=1).run()
+    warned = [note.split()[0] for note in report.notes if "gates do not cover its tools" in note]
+    assert warned == ["theirs"] and report.designs["theirs"].correct == 1
 
 
 async def test_a_judge_s_fees_and_note_are_kept_apart_from_the_design_s():

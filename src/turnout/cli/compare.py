@@ -33,6 +33,7 @@ def command(
     max_dollars: float | None = None,
     stop_early: bool | None = None,
     traffic_off_path: float | None = None,
+    queue: str | None = None,
     record: Path | None = None,
     replay: Path | None = None,
     reuse: bool = False,
@@ -63,6 +64,7 @@ def command(
         max_dollars: Stop before model fees could pass this.
         stop_early: Stop once the verdict is settled.
         traffic_off_path: The off-path share of real traffic, from 0 to 1, to reweight the verdict.
+        queue: Run the trials on the `turnout worker` processes of this Temporal task queue.
         record: Keep each model reply in this file.
         replay: Take each model reply from this file. Tools and grading run for real.
         reuse: Keep the trials of the last run of the same study, even if it finished.
@@ -99,10 +101,21 @@ def command(
     loaded = replace(loaded, **{name: value for name, value in given.items() if value is not None})
     inputs = [loaded.file, loaded.cases_file, loaded.regressions_file, record, replay, baseline]
     _check_outputs([html, csv], inputs)  # before any money is spent
+    runner = None
+    if queue:
+        from turnout.integrations.temporal import OnWorkers
+
+        runner = OnWorkers(queue, loaded.title)
     # What the designs print must not end up in the report.
     with redirect_stdout(sys.stderr), Progress(ask=not yes, forecast_only=forecast) as watch:
         report = loaded.run_sync(
-            record=record, replay=replay, reuse=reuse, fresh=fresh, price_as=price_as, watch=watch
+            record=record,
+            replay=replay,
+            reuse=reuse,
+            fresh=fresh,
+            price_as=price_as,
+            runner=runner,
+            watch=watch,
         )
     if forecast and watch.expected:
         print_json(asdict(watch.expected)) if json else say(watch.expected.text)

@@ -117,8 +117,9 @@ class Attempt:
 
     def _meter(self, design: str) -> Meter:
         recording, place = self.bench.recording, (self.case.id, self.trial.repeat)
-        tape = recording and recording.tape(design, self.entry.model_name, *place)
-        return Meter(self.bench.wallet, tape)
+        tape = recording.tape(design, self.entry.model_name, *place) if recording else None
+        free = recording and recording.replaying  # a replayed reply spends nothing
+        return Meter(Wallet() if free else self.bench.wallet, tape)
 
     def _beside(self, role: str, note: str) -> Options:
         if note and note not in self.trial.notes:

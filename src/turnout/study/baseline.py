@@ -1,4 +1,4 @@
-"""A study's report against an earlier one, for a build that should fail when a design gets worse."""
+"""A study's report against an earlier one, so that a build fails when a design gets worse."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def against(report: Report, baseline: Report) -> dict[str, Regression]:
     names = [name for name in report.designs if name in baseline.designs]
     if not names:
         raise TurnoutError(
-            f"The baseline has none of this study's designs (it has {', '.join(baseline.designs)}). "
+            f"The baseline has none of these designs (it has {', '.join(baseline.designs)}). "
             "Keep the names the same, or save a new baseline."
         )
     if report.priced_as != baseline.priced_as:

@@ -29,13 +29,13 @@ _LIBRARIES = (
     str(Path(__file__).parent.parent) + "/",
     "<frozen",
 )
-_WHEREABOUTS = ("module", "_module", "__module__", "target", "folder", "homes")
+_WHEREABOUTS = ("module", "_module", "__module__", "target", "folder", "homes", "place")
 # Files that a design reads. Others, such as logs and databases, change as it runs.
 _PROMPT_FILE = re.compile(r"[^\n\0]{0,200}(\.(md|j2|jinja2?|ya?ml|toml)|prompt[\w/.-]{0,80})")
 
 
 class _Loaded(tuple[object, ...]):
-    """The code that is in memory. An edit to its file leaves it alone, and a new Python does not."""
+    """The code in memory. An edit to its file leaves it alone, and a new Python does not."""
 
 
 def fingerprint(value: object, *, portable: bool = False) -> str:
@@ -116,7 +116,7 @@ def _instance(item: Any) -> Iterator[object]:
             name: value
             for name, value in getattr(item, "__dict__", {}).items()
             if not isinstance(getattr(kind, name, None), functools.cached_property)
-            and name not in _WHEREABOUTS
+            and not (name in _WHEREABOUTS and kind.__module__.startswith("turnout."))
         }
     else:
         yield inspect.getattr_static(item, "__wrapped__", None)

@@ -18,7 +18,7 @@ class CapReached(TurnoutError):
 
 
 class Call(NamedTuple):
-    """One model call's tokens. `overhead` is the part of `input` that is system text and schemas."""
+    """One call's tokens. `overhead` is the part of `input` that is system text and schemas."""
 
     input: int
     cached: int

@@ -40,7 +40,7 @@ def _variety(report: Report, rows: Rows, evidence: Evidence) -> Property:
 
     def cost(trial: Trial) -> float | None:
         scored = trial.scored() if trial.case in off_path else None
-        return scored and costs.parts(scored).total
+        return costs.parts(scored).total if scored else None
 
     words = f"{count:,} of {report.cases:,} cases are off-path."
     return Property("variety", words, _lowest(rows, cost, worst))
@@ -70,7 +70,7 @@ def _price(report: Report, rows: Rows, evidence: Evidence) -> Property:
         return Property(name, "No mistake cost anything on these cases.", "")
 
     def cost(trial: Trial) -> float | None:
-        return (scored := trial.scored()) and costs.parts(scored).mistakes
+        return costs.parts(scored).mistakes if (scored := trial.scored()) else None
 
     span = " to ".join(dict.fromkeys(map(dollars, (min(mistakes), max(mistakes)))))
     worst = costs.wrong + (costs.harm or 0)

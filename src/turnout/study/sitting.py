@@ -98,7 +98,7 @@ class Sitting:
         self.evidence = Evidence(study, self.entries, self.cases, recording=self.recording)
         if price_as is not None:
             self.evidence.price, self.evidence.priced_as = price_of(price_as), str(price_as)
-        self.wallet = Wallet(None if replay else study.max_dollars)
+        self.wallet = Wallet(study.max_dollars)
         self.journal = open_journal(journal)
         self.bench = Bench(study, self.journal, self.wallet, self.recording)
         self.redact = Redactor()
@@ -175,16 +175,16 @@ class Sitting:
         saved = (study["id"] for study in await self.journal.studies())
         last = next((id for id in saved if id.startswith(family)), None)
         state = await self.journal.study(last) if last else None
-        if last and state and not (self.fresh or self.recording):
-            if self.reuse or not state["finished"]:
-                for trial in map(Trial.from_json, (await self.journal.trials(last)).values()):
-                    self.wallet.spent += trial.spent
-                    if trial.outcome != "unscored" and trial.repeat < self.study.repeats:
-                        self.done[trial.key] = trial
-                self.wallet.spent = max(self.wallet.spent, state["spent"])
-                self.kept = len(self.done)
-                await self._save(last, False, state["report"])
-                return str(last)
+        may_keep = not (self.fresh or self.recording)
+        if last and state and may_keep and (self.reuse or not state["finished"]):
+            for trial in map(Trial.from_json, (await self.journal.trials(last)).values()):
+                self.wallet.spent += trial.spent
+                if trial.outcome != "unscored" and trial.repeat < self.study.repeats:
+                    self.done[trial.key] = trial
+            self.wallet.spent = max(self.wallet.spent, state["spent"])
+            self.kept = len(self.done)
+            await self._save(last, False, state["report"])
+            return str(last)
         if self.reuse:
             raise SetupError(
                 "There is nothing to reuse: this journal has no run of the study with the same "

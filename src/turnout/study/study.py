@@ -137,7 +137,7 @@ class Study:
             object.__setattr__(self, "cases", with_ids(self.cases))
 
     async def run(self, **options: Unpack[RunOptions]) -> Report:
-        """Run the trials. An unfinished run of the same study continues; a finished one is redone."""
+        """An unfinished run of the same study continues; a finished one is done anew."""
         return await Sitting(self, **options).run()
 
     def run_sync(self, **options: Unpack[RunOptions]) -> Report:
@@ -183,7 +183,7 @@ class Study:
 
     @property
     def regressions_file(self) -> Path | None:
-        """Where `turnout cases add` keeps past failures, so that it never rewrites a user's file."""
+        """Where `turnout cases add` keeps past failures: it never rewrites a user's file."""
         beside = self.cases_file or self.file
         return beside and beside.with_suffix(".regressions.jsonl")
 

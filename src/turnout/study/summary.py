@@ -119,7 +119,7 @@ def summarize(evidence: Evidence) -> Report:
         by_case=by_case,
         differing=[case.id for case in sorted(sample, key=_gap, reverse=True) if _gap(case)],
         paths={"on": _group(on), "off": _group(off)} if on and off else None,
-        crossover=crossing and crossing.to_json(),
+        crossover=crossing.to_json() if crossing else None,
         flip=None if decided.withheld else _flip(evidence, scored),
         traffic=None if decided.withheld else _traffic(evidence, scored, len(off) / len(sample)),
         regressions=_group(failures) if failures else None,

@@ -29,6 +29,7 @@ _TITLE_ROWS = 30  # how far down the header may stand
 _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "x"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), False)
 _MEANT_AS_JSON = re.compile(r'\{\s*["“]|\[\s*(\{|"[^"]*"\s*,)')
+_FORMULA = re.compile(r"'*([\t\r\n]|\s*[=+\-@])")  # written after an apostrophe, read without it
 _SPACE = re.compile(r"\s*")
 
 
@@ -126,8 +127,7 @@ def csv_bytes(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes
     """A table in which no text is taken for a formula."""
 
     def inert(cell: object) -> object:
-        risky = isinstance(cell, str) and re.match(r"[\t\r\n]|\s*[=+\-@]", cell)
-        return f"'{cell}" if risky else cell
+        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
     writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(inert, headers))
@@ -196,7 +196,7 @@ def _from_csv(name: str, text: str, wanted: set[str]) -> Table:
         number = 0
         try:
             for number, cells in enumerate(reader, 1):
-                yield number, [tidy(cell) for cell in cells]
+                yield number, [tidy(c.removeprefix("'") if _FORMULA.match(c) else c) for c in cells]
         except csv.Error as error:
             raise TurnoutError(
                 f"{name}, row {number + 1}: its quotes do not pair up ({error}). Put the whole "
@@ -223,14 +223,21 @@ def _from_workbook(name: str, data: bytes, wanted: set[str]) -> Table:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for sheet in book.sheets_metadata:
             if sheet.visible == SheetVisibleEnum.Visible:
-                rows = book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+                merges = b"opendocument" not in data[:100]  # calamine has none for .ods
+                found = book.get_sheet_by_name(sheet.name, load_merged_cells=merges)
+                rows = found.to_python(skip_empty_area=False)
+                # A cell that is merged down several rows belongs to each of them.
+                for (top, column), (bottom, _) in found.merged_cell_ranges if merges else ():
+                    for row in rows[top + 1 : bottom + 1]:
+                        if any(row):
+                            row[column : column + 1] = rows[top][column : column + 1]
                 sheets[sheet.name] = list(enumerate(([*map(_shown, row)] for row in rows), 1))
     except (CalamineError, zipfile.BadZipFile) as error:
         raise TurnoutError(f"Cannot read {name} as a workbook ({error}). Save it as CSV.") from None
     headers = {sheet: _header(lines, wanted) for sheet, lines in sheets.items()}
     if len(fitting := [sheet for sheet, header in headers.items() if header[0]]) > 1:
         raise TurnoutError(
-            f"{name} has several sheets that fit ({', '.join(fitting)}). Keep one, or hide the rest."
+            f"{name} has several sheets that fit ({', '.join(fitting)}). Hide all but one."
         )
     if not headers:
         return Table(name, {}, [])

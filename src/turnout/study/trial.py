@@ -82,5 +82,5 @@ class Trial:
 
     @classmethod
     def from_json(cls, data: Json) -> Trial:
-        rebuilt = {"usage": Usage(**data["usage"]), "calls": [*map(Call._make, data["calls"])]}
-        return cls(**data | rebuilt)
+        usage, calls = Usage(**data["usage"]), [*map(Call._make, data["calls"])]
+        return replace(cls(**data), usage=usage, calls=calls)
