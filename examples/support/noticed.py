@@ -1,7 +1,8 @@
 """How often does the router notice a second matter? One model call for each case.
 
-python support/noticed.py                              from the recording
-python support/noticed.py anthropic:claude-sonnet-5-6  live
+python support/noticed.py              from the recording
+python support/noticed.py MODEL        live
+python support/noticed.py MODEL FILE   live, and record the replies
 """
 
 import json
@@ -45,5 +46,12 @@ def measure(models: list, **how: Path) -> str:
 
 
 if __name__ == "__main__":
-    recording = Path(__file__).with_name("noticed.jsonl")
-    print(measure(sys.argv[1:2]) if sys.argv[1:] else measure([], replay=recording))
+    match sys.argv[1:]:
+        case []:
+            print(measure([], replay=Path(__file__).with_name("noticed.jsonl")))
+        case [model]:
+            print(measure([model]))
+        case [model, file]:
+            print(measure([model], record=Path(file)))
+        case _:
+            sys.exit(__doc__)

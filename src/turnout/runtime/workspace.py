@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 import shutil
-import signal
-import subprocess
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
-from typing import IO
 
 from turnout.errors import SetupError
+from turnout.runtime.process import run_process
 from turnout.runtime.scope import Context
 from turnout.runtime.stops import ToolError
 from turnout.runtime.tool import tool
@@ -29,7 +25,6 @@ __all__ = ["TOOLS", "Tests", "Workspace", "edit_file", "list_files", "read_file"
 
 MOST_FILES = 2_000
 MOST_FILE_BYTES = 1_000_000
-MOST_OUTPUT_BYTES = 20_000_000
 MOST_SECONDS = 3_600
 SHOWN_OUTPUT = 20_000  # characters
 
@@ -121,45 +116,23 @@ class Workspace:
             _replace(file, data)
 
     async def test(self) -> Tests:
-        with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile() as output:
-            process, deadline = self._start(home, output), time.monotonic() + self.seconds
+        env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+        with tempfile.TemporaryDirectory() as home:
+            # Cached bytecode would hide an edit that kept a file's size within the same second.
+            env |= {"HOME": home, "TMPDIR": home, "PYTHONDONTWRITEBYTECODE": "1", **self.env}
             try:
-                while not (stopped := self._must_stop(deadline, output)) and process.poll() is None:
-                    await asyncio.sleep(0.01)
-            finally:
-                _end(process)
-            output.seek(0)
-            text = output.read(MOST_OUTPUT_BYTES).decode(errors="replace")
+                ended = await run_process(self.command, self.folder, env, self.seconds)
+            except OSError as error:
+                raise SetupError(
+                    f"Cannot run the workspace's test command {self.command[0]}: {error.strerror}."
+                ) from None
         # Without the folder and the timing, the same failure reads the same: the loop guard sees
         # a repeat, and a recording stays valid.
-        text = _TIMING.sub("", text.replace(f"{self.folder}{os.sep}", "").replace("\r\n", "\n"))
-        text = f"{bounded(text.strip(), SHOWN_OUTPUT)}\n{stopped}".strip()
-        return Tests(process.returncode == 0 and not stopped, text)
-
-    def _start(self, home: str, output: IO[bytes]) -> subprocess.Popen[bytes]:
-        env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
-        # Cached bytecode would hide an edit that kept a file's size within the same second.
-        env |= {"HOME": home, "TMPDIR": home, "PYTHONDONTWRITEBYTECODE": "1", **self.env}
-        try:
-            return subprocess.Popen(
-                self.command,
-                cwd=self.folder,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise SetupError(
-                f"Cannot run the workspace's test command {self.command[0]}: {error.strerror}."
-            ) from None
-
-    def _must_stop(self, deadline: float, output: IO[bytes]) -> str:
-        if os.fstat(output.fileno()).st_size > MOST_OUTPUT_BYTES:
-            return f"The tests were stopped for printing over {MOST_OUTPUT_BYTES:,} bytes."
-        late = time.monotonic() > deadline
-        return f"The tests were stopped after {self.seconds:g} seconds." if late else ""
+        text = (ended.output + ended.errors).replace(f"{self.folder}{os.sep}", "")
+        text = bounded(_TIMING.sub("", text).replace("\r\n", "\n").strip(), SHOWN_OUTPUT)
+        if ended.stopped:
+            return Tests(False, f"{text}\nThe tests were stopped {ended.stopped}.".strip())
+        return Tests(ended.code == 0, text)
 
     def _locate(self, path: str) -> Path:
         """Where a path really leads, once `..` and links are followed."""
@@ -207,13 +180,6 @@ def _replace(file: Path, data: bytes) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    """End the command, and whatever it started and left running."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-    process.wait()
 
 
 def _workspace(ctx: Context[Workspace]) -> Workspace:
