@@ -51,12 +51,10 @@ async def bench(report: Report, trials: list[Trial], journal: Journal) -> Bench:
     # If room runs short, it goes to the case that is shown first, then to those that differ.
     alike = [place > 0 and case.id not in differing for place, case in enumerate(report.by_case)]
     for place in sorted(range(len(cases)), key=alike.__getitem__):
-        if room < 0:
-            break
-        tallies = report.by_case[place].designs
+        tallies, source = report.by_case[place].designs, journal if room > 0 else None
         runs = [
             [
-                await _run(journal, run, by_run.get(run), price) | {"outcome": outcome, "fees": fee}
+                await _run(source, run, by_run.get(run), price) | {"outcome": outcome, "fees": fee}
                 for run, outcome, fee in zip(cell.runs, cell.outcomes, cell.fees, strict=True)
             ]
             for cell in map(tallies.__getitem__, report.designs)
@@ -64,13 +62,18 @@ async def bench(report: Report, trials: list[Trial], journal: Journal) -> Bench:
         packed = b64encode(gzip.compress(encode(runs).encode(), 6, mtime=0)).decode()
         cases[place]["runs"] = packed
         room -= len(packed)
-    return Bench({"designs": [*map(shown, report.designs)], "cases": cases})
+    models = [row.model for row in report.designs.values()]
+    rival = next((n for n, model in enumerate(models) if n and model == models[0]), len(models) - 1)
+    return Bench({"designs": [*map(shown, report.designs)], "pair": [0, rival], "cases": cases})
 
 
-async def _run(journal: Journal, id: str, trial: Trial | None, price: Price | None) -> Json:
-    run: Json = {"id": id}
-    with suppress(TurnoutError):  # it was pruned, or the report comes from another journal
-        run |= replay(await journal.events(await journal.run(id)), price)
+async def _run(journal: Journal | None, id: str, trial: Trial | None, price: Price | None) -> Json:
+    run: Json = {"id": id, "said": "The page had no room for it. `turnout show` prints any run."}
+    if journal:
+        try:
+            run |= replay(await journal.events(await journal.run(id)), price)
+        except TurnoutError:
+            run["said"] = "The journal no longer holds it."
     if trial:  # an outside design reports its totals, and has no frames to add up
         used = trial.usage
         run["totals"] = [used.model_calls, used.input_tokens, used.output_tokens]

@@ -21,7 +21,7 @@ class Axis:
 
     @cached_property
     def ticks(self) -> list[float]:
-        rough = (self.high - self.low or 1) / (8 if self.whole else 5)
+        rough = (max(self.high - self.low, 0) or 1) / (8 if self.whole else 5)
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * n for n in (1, 2, 5, 10) if power * n >= rough * 0.999)
         step = max(step, 1) if self.whole else step

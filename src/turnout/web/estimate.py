@@ -23,7 +23,7 @@ from turnout.web.charts import (
     amounts,
     shares,
 )
-from turnout.web.page import Beside, Cell, Facts, Page, Section, Table
+from turnout.web.page import Beside, Cell, Facts, Page, Rows, Section, Table
 
 POINTS = 40  # along a curve
 
@@ -82,7 +82,8 @@ def _amount(amount: float) -> Cell:
 
 
 def _outcomes(found: Estimate) -> Section:
-    bars, rows = [], []
+    bars = []
+    rows: Rows = []
     for name, outcome in found.outcomes.items():
         parts = {fill: getattr(outcome, of) for fill, of in OUTCOME_FILLS.items()}
         bars.append(Bar(name, parts, f"{outcome.correct:.0%} correct"))
@@ -93,7 +94,8 @@ def _outcomes(found: Estimate) -> Section:
 
 
 def _cost(found: Estimate) -> Section:
-    bars, rows = [], []
+    bars = []
+    rows: Rows = []
     for name, o in found.outcomes.items():
         parts = dict(zip(COST_FILLS, (o.fees, o.people, o.mistakes), strict=True))
         bars.append(Bar(name, parts, dollars(o.cost)))
@@ -106,7 +108,7 @@ def _cost(found: Estimate) -> Section:
 
 
 def _routes(routed: Routed) -> Section:
-    rows = [
+    rows: Rows = [
         [
             r.name,
             r.kind,
@@ -139,7 +141,7 @@ def _off_path(found: Estimate) -> Lines:
 
 def _inputs(found: Estimate) -> Section:
     flips = {row.name: row.flips_at for row in found.sensitivity}
-    rows = [
+    rows: Rows = [
         [
             name,
             MEANINGS[name],

@@ -11,7 +11,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from turnout.economics.costs import counted, dollars
+from turnout.economics.costs import counted
+from turnout.study.text import money
 from turnout.text import call_text, plain, text_of
 
 _HERE = Path(__file__).parent
@@ -27,8 +28,9 @@ def shown(value: object) -> str:
     return "" if value is None else plain(str(value).replace("\r\n", "\n"))
 
 
-def money(amount: float | None) -> str:
-    return "unknown" if amount is None else dollars(amount)
+def _breakable(name: str) -> Markup:
+    """Let a long `design@model` wrap between its two names."""
+    return Markup("<wbr>@").join(shown(name).split("@"))
 
 
 @cache
@@ -55,4 +57,4 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(static=_static, policy=_policy, counted=counted, call_text=call_text)
-_templates.filters.update(money=money, text=text_of)
+_templates.filters.update(money=money, text=text_of, breakable=_breakable)

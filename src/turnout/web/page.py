@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -31,13 +31,17 @@ class Cell:
     best: bool = False
 
 
+Content = Cell | str | float | None
+Rows = list[list[Content]]
+
+
 @dataclass
 class Table:
     """The first column names the rows. Columns of numbers or cells are set flush right."""
 
     macro: ClassVar[str] = "table"
     headers: Sequence[str]
-    rows: Sequence[Sequence[Cell | str | float | None]]
+    rows: Sequence[Sequence[Content]]
     title: str = ""
 
     @property
@@ -55,20 +59,18 @@ class Table:
         cells = self.cells
         noted = {n for row in cells for n, cell in enumerate(row) if cell.note}
         heads = [Cell(header, note=f"{header} (detail)") for header in self.headers]
-        headers, *rows = (
-            [
-                part
-                for n, cell in enumerate(row)
-                for part in [cell.text if cell.value is None else cell.value, cell.note][
-                    : 1 + (n in noted)
-                ]
-            ]
-            for row in [heads, *cells]
-        )
-        return "data:text/csv;base64," + b64encode(csv_bytes([*map(str, headers)], rows)).decode()
+
+        def fields(row: list[Cell]) -> Iterator[str | float]:
+            for place, cell in enumerate(row):
+                yield cell.text if cell.value is None else cell.value
+                if place in noted:
+                    yield cell.note
+
+        data = csv_bytes([*map(str, fields(heads))], ([*fields(row)] for row in cells))
+        return f"data:text/csv;base64,{b64encode(data).decode()}"
 
 
-def _cell(given: Cell | str | float | None) -> Cell:
+def _cell(given: Content) -> Cell:
     if isinstance(given, Cell):
         return given
     if given is None or isinstance(given, str):
@@ -82,7 +84,7 @@ class Facts:
     """A few large figures, each under its label."""
 
     macro: ClassVar[str] = "facts"
-    figures: Mapping[str, Cell | str | float | None]
+    figures: Mapping[str, Content]
 
     @property
     def cells(self) -> dict[str, Cell]:

@@ -12,7 +12,7 @@ from turnout.economics.costs import counted, dollars, mean
 from turnout.journal.store import JournalLike, open_journal
 from turnout.runtime.threads import run_sync
 from turnout.study.report import Report, Row, Tally
-from turnout.study.text import percent, seconds
+from turnout.study.text import money, percent, seconds
 from turnout.study.trial import Trial
 from turnout.web.bench import Grid, bench
 from turnout.web.charts import (
@@ -28,9 +28,9 @@ from turnout.web.charts import (
     shares,
 )
 from turnout.web.estimate import chains
-from turnout.web.html import money
-from turnout.web.page import Beside, Cell, Facts, Notes, Page, Section, Table
+from turnout.web.page import Beside, Cell, Facts, Notes, Page, Rows, Section, Table
 
+MOST_CARDS = 4  # of the cheapest designs, under the verdict
 FEWEST_TRIALS = 5  # for a point on the chart of reliability by length
 
 
@@ -50,7 +50,7 @@ def display(report: Report) -> str:
 async def page(report: Report, journal: JournalLike = None) -> Page:
     store = open_journal(journal, create=False)
     trials = report.trials or [*map(Trial.from_json, (await store.trials(report.id)).values())]
-    sections = [*_evidence(report, trials)] if report.cases else []
+    sections = [*_evidence(report, trials)] if _scored(report) else []
     if report.by_case:
         grid = Grid(list(report.designs), report.by_case, set(report.differing))
         sections += [
@@ -95,16 +95,19 @@ def _standings(report: Report) -> Facts:
     """The figures that the verdict compares, so reweighted where it is."""
     cards = {}
     for name, row in _scored(report).items():
-        own = {"value": row.cost.all_in, "low": row.cost.low, "high": row.cost.high}
+        own = {"value": row.cost.all_in or 0, "low": row.cost.low, "high": row.cost.high}
         cost = report.traffic["all_in"][name] if report.traffic else own
         note = f"all-in a request, {dollars(cost['low'])} to {dollars(cost['high'])}"
-        cards[name] = Cell(dollars(cost["value"]), None, note, name == report.verdict.winner)
+        won = name == report.verdict.winner
+        cards[name] = Cell(dollars(cost["value"]), cost["value"], note, won)
+    cards = dict(sorted(cards.items(), key=lambda card: card[1].value or 0)[:MOST_CARDS])
     cards[report.baseline["name"]] = Cell(dollars(report.baseline["all_in"]), note="the baseline")
     return Facts({} if report.verdict.withheld else cards)
 
 
 def _outcomes(report: Report) -> Section:
-    bars, rows = [], []
+    bars = []
+    rows: Rows = []
     for name, row in report.designs.items():
         rates = {fill: rate for fill, of in OUTCOME_FILLS.items() if (rate := row.rates[of])}
         said = f"{percent(rates['good'].value)}% correct" if rates else "unscored"
@@ -121,9 +124,9 @@ def _outcomes(report: Report) -> Section:
 
 
 def _rate(row: Row, outcome: str) -> Cell | None:
-    rate = row.rates[outcome]
-    note = rate and f"{rate.low:.0%} to {rate.high:.0%}"
-    return rate and Cell(f"{percent(rate.value)}%", rate.value, note or "")
+    if (rate := row.rates[outcome]) is None:
+        return None
+    return Cell(f"{percent(rate.value)}%", rate.value, f"{rate.low:.0%} to {rate.high:.0%}")
 
 
 def _amount(amount: float | None, note: str = "") -> Cell:
@@ -131,7 +134,9 @@ def _amount(amount: float | None, note: str = "") -> Cell:
 
 
 def _cost(report: Report) -> Section:
-    bars, parts, effort = [], [], []
+    bars = []
+    parts: Rows = []
+    effort: Rows = []
     for name, row in _scored(report).items():
         cost = row.cost
         fills = dict(zip(COST_FILLS, (cost.model or 0, cost.people, cost.mistakes), strict=True))
@@ -225,7 +230,7 @@ def _variety(report: Report) -> Section:
     groups = {f"{side}-path": group for side, group in (report.paths or {}).items()}
     groups |= {f"tag {tag}": group for tag, group in report.tags.items()}
     groups |= {"regression cases": report.regressions} if report.regressions else {}
-    rows = [
+    rows: Rows = [
         [label, group.cases, *(_tally(group.designs[name]) for name in report.designs)]
         for label, group in groups.items()
     ]

@@ -1,6 +1,6 @@
 // The bench plays two runs side by side. Text from a run reaches the page only as text nodes.
 const $ = (selector, within = document) => within.querySelector(selector);
-const { designs, cases } = JSON.parse($("#bench-data").textContent);
+const { designs, pair, cases } = JSON.parse($("#bench-data").textContent);
 const lanes = [...document.querySelectorAll(".lane")];
 const [casePick, trialPick, position] = [$("#case"), $("#trial"), $("#position")];
 const FRAME_MS = 750;
@@ -96,7 +96,8 @@ function drawAgent(lane, run, shown, ended, tallest) {
 }
 
 function entry(frame) {
-  const titles = { model: "reply", check: `check ${frame.name}`, note: `${frame.name} message` };
+  const call = frame.by === "model" ? "takes a turn" : "asks the model";
+  const titles = { model: call, check: `check ${frame.name}`, note: `${frame.name} message` };
   const aside = frame.kind === "model"
     ? `${count(frame.sent)} sent, ${count(frame.written)} written`
     : frame.inside && `inside ${frame.inside}`;
@@ -123,14 +124,14 @@ function drawLane(lane, run, tallest) {
   drawAgent(lane, run, shown, ended, tallest);
   const [transcript, badge, lamp] = [".transcript", ".badge", ".lamp"].map((name) => $(name, lane));
   transcript.replaceChildren(...shown.map(entry));
-  if (run.id && !run.frames.length) transcript.append(element("small", "", "No step is on record."));
+  if (run.status && !run.frames.length) transcript.append(element("small", "", "No step is on record."));
   transcript.scrollTop = transcript.scrollHeight;
   badge.className = `badge ${run.outcome}`;
   const rightly = run.passed && run.outcome === "escalated";
   badge.textContent = rightly ? "escalated, as it should be" : run.outcome;
   badge.hidden = !ended;
   $(".id", lane).textContent = run.id;
-  const tone = run.status === "done" ? run.outcome : run.status;
+  const tone = run.status === "done" ? run.outcome : (run.status ?? "unscored");
   lamp.className = ended ? `lamp lit ${tone}` : "lamp";
   const stop = run.stop + (tone === "wrong" ? ", with a wrong answer" : "");
   const words = ended ? stop : shown.length ? "Running" : "Ready";
@@ -142,10 +143,8 @@ function drawLane(lane, run, tallest) {
 // The two lanes together
 
 function picked() {
-  const why = runs.length ? "Its journal no longer holds it." : "The page had no room for it. `turnout ui` shows every run.";
-  const absent = { stations: [], agents: [], frames: [], status: "running", outcome: "unscored", fees: null };
-  const missing = { ...absent, stop: "This run is not in the page", said: why };
-  return lanes.map((lane) => ({ ...missing, ...runs[$(".design", lane).value]?.[trialPick.value] }));
+  const absent = { stations: [], agents: [], frames: [], stop: "This run is not in the page" };
+  return lanes.map((lane) => ({ ...absent, ...runs[$(".design", lane).value][trialPick.value] }));
 }
 
 function go(place) {
@@ -177,12 +176,12 @@ function seek(place) {
 async function open(index, trial = 0) {
   const chosen = cases[index];
   casePick.value = index;
-  const unpacked = chosen.runs ? await unpack(chosen.runs) : [];
+  const unpacked = await unpack(chosen.runs);
   if (casePick.value !== String(index)) return; // another was picked meanwhile
   runs = unpacked;
   $("#request").textContent = chosen.input;
   $("#expected").textContent = chosen.expected && `Expected: ${chosen.expected}`;
-  trialPick.replaceChildren(...(runs[0] ?? [0]).map((_, n) => new Option(n + 1, n, false, n === trial)));
+  trialPick.replaceChildren(...runs[0].map((_, n) => new Option(n + 1, n, false, n === trial)));
   seek(Infinity);
 }
 
@@ -219,7 +218,7 @@ function drawTags() {
 
 lanes.forEach((lane, side) => {
   const pick = $(".design", lane);
-  pick.append(...designs.map((name, n) => new Option(name, n, false, n === side)));
+  pick.append(...designs.map((name, n) => new Option(name, n, false, n === pair[side])));
   pick.onchange = () => seek(Infinity);
 });
 casePick.onchange = () => open(casePick.value);

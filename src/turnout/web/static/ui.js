@@ -76,7 +76,7 @@ if (cards) {
   const by = document.querySelector("#by");
   by.value = sessionStorage.by ?? "";
   by.oninput = () => (sessionStorage.by = by.value);
-  cards.onclick = ({ target }) => target.matches("button") && decide(target);
+  cards.addEventListener("click", ({ target }) => target.matches("button") && decide(target));
   cards.onsubmit = (event) => event.preventDefault(); // Enter in a field decides nothing
   cards.oninput = ({ target: { form } }) => {
     const changed = edited(form);

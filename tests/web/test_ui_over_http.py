@@ -1,0 +1,172 @@
+import asyncio
+import html
+import re
+from pathlib import Path
+
+import aiohttp
+import pytest
+from yarl import URL
+
+from turnout import flow, tool
+from turnout.errors import TurnoutError
+from turnout.runtime.inbox import inbox
+from turnout.web import ui as pages
+
+
+@pytest.fixture
+async def client():
+    async with aiohttp.ClientSession() as session:
+        yield session
+
+
+@pytest.fixture
+async def ui():
+    async with pages.serve() as url:
+        yield url
+
+
+@pytest.fixture
+async def item(desk):
+    return (await desk("dispute").run("Charged twice for INV-1", id="first")).waiting[0].id
+
+
+async def decide(client, ui, id, action, **fields):
+    answer = await client.post(ui + "decide", data={"id": id, "action": action, **fields})
+    return await answer.json()
+
+
+async def test_nothing_is_read_or_decided_without_the_token(client, ui, item):
+    bare = str(URL(ui).with_path("/"))
+    assert URL(ui).host == "127.0.0.1"
+    for root in (bare, bare + "wrong/", bare + "é/", ui[:-2] + "/", ui[:-1] + "x/"):
+        for path in ("", "runs", "run?id=first", "inbox", "studies"):
+            answer = await client.get(root + path)
+            assert answer.status == 403
+            assert "INV-1" not in await answer.text()
+        answer = await client.post(root + "decide", data={"id": item, "action": "approve"})
+        assert answer.status == 403
+    assert len(await inbox()) == 1
+    async with pages.serve() as other:
+        assert URL(other).path != URL(ui).path
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Origin": "https://example.com"},
+        {"Origin": "null"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Host": "example.com"},
+        {"Host": "localhost.example.com", "Origin": "http://localhost.example.com"},
+    ],
+)
+async def test_other_origins_and_host_names_are_refused_even_with_the_token(
+    client, ui, item, headers
+):
+    form = {"id": item, "action": "approve"}
+    assert (await client.get(ui + "inbox", headers=headers)).status == 403
+    assert (await client.post(ui + "decide", data=form, headers=headers)).status == 403
+    assert len(await inbox()) == 1
+
+
+async def test_a_tunnel_may_change_the_port_and_no_page_may_be_framed_or_cached(client, ui):
+    answer = await client.get(ui + "runs", headers={"Host": "localhost:9"})
+    assert answer.status == 200
+    assert answer.headers["Content-Security-Policy"] == "frame-ancestors 'none'"
+    assert answer.headers["Cache-Control"] == "no-store"
+
+
+async def test_following_a_link_decides_nothing(client, ui, item):
+    assert (await client.get(f"{ui}decide?id={item}&action=approve")).status == 405
+    assert len(await inbox()) == 1
+
+
+async def test_approvals_sent_at_once_pay_once(store, client, ui, item):
+    answers = await asyncio.gather(*(decide(client, ui, item, "approve") for _ in range(5)))
+    assert sum(answer["text"].startswith("Approved.") for answer in answers) == 1
+    assert sum("already decided" in answer["text"] for answer in answers) == 4
+    assert Path("ledger").read_text() == "INV-1 400\n"
+
+
+async def test_a_rejection_gives_the_run_its_reason(client, ui, item):
+    answer = await decide(client, ui, item, "reject", note="One charge was voided")
+    assert re.match("Rejected. The run is handed off: .*One charge was voided", answer["text"])
+    assert not Path("ledger").exists()
+
+
+async def test_a_write_with_an_unknown_outcome_is_settled_and_not_repeated(
+    client, ui, item, turnout, monkeypatch
+):
+    monkeypatch.setenv("TURNOUT_LEASE_SECONDS", "0.5")
+    Path("die").touch()
+    turnout("approve", item, code=None)
+    turnout("resume", "first")
+    [unknown] = await inbox()
+    assert "It did not: do it now" in await (await client.get(ui + "inbox")).text()
+    assert not (await decide(client, ui, unknown.id, "approve"))["decided"]
+    answer = await decide(client, ui, unknown.id, "happened", note="receipt 7")
+    assert answer["text"].endswith("The run is done: receipt 7")
+    assert Path("ledger").read_text() == "INV-1 400\n"
+
+
+async def test_a_decision_is_kept_when_the_flow_cannot_be_loaded(client, ui, desk, turnout):
+    turnout("run", "desk.py:dispute", "Charged twice for INV-1", "--id", "elsewhere")
+    Path("desk.py").unlink()
+    answer = await decide(client, ui, (await inbox())[0].id, "approve")
+    assert answer["decided"]
+    assert "is kept, but the run cannot go on" in answer["text"]
+
+
+async def test_an_edit_keeps_the_type_of_each_argument(client, ui):
+    @tool.write
+    def label(code: str, count: int, tags: list[str], note: str | None) -> list:
+        return [code, count, tags, note]
+
+    @flow
+    async def labelling(text: str) -> list:
+        return await label("a", 1, [], None)
+
+    [item] = (await labelling.run("")).waiting
+    edit = {"edit.code": "007", "edit.count": "2", "edit.tags": '["x"]', "edit.note": "plain"}
+    answer = await decide(client, ui, item.id, "approve", **edit)
+    assert answer["text"].endswith('["007", 2, ["x"], "plain"]')
+
+
+async def test_runs_are_searched_filtered_and_paged(store, client, ui, desk, monkeypatch):
+    async def listed(path):
+        text = await (await client.get(ui + path)).text()
+        older = re.search(r'href="([^"]*)">Older', text)
+        return re.findall(r'href="run\?id=(\w+)', text), older and html.unescape(older[1])
+
+    monkeypatch.setattr(pages, "RUNS", 2)
+    for id, text in {"a": "lawyer 5%", "b": "lawyer", "c": "INV-1", "d": "lawyer"}.items():
+        await desk("dispute").run(text, id=id)
+    await desk("relay").run("hello", id="e")
+    assert await listed("runs?search=5%25") == (["a"], None)
+    assert await listed("runs?name=relay") == (["e"], None)
+    newest, older = await listed("runs?status=handed_off")
+    assert (newest, await listed(older)) == (["d", "b"], (["a"], None))
+
+
+async def test_a_past_study_is_saved_as_a_file_that_holds_no_token(store, client, ui, desk):
+    report = await desk("marked").run()
+    answer = await client.get(ui + "study", params={"id": report.id, "save": 1})
+    assert "attachment" in answer.headers["Content-Disposition"]
+    assert "Side by side" in await answer.text()
+    assert URL(ui).parts[1] not in await answer.text()
+
+
+@pytest.mark.parametrize(
+    "path", ["run?id=no", "study?id=no", "inbox?id=no", "runs?before=x", "inbox?limit=-1"]
+)
+async def test_a_wrong_address_is_explained(client, ui, path):
+    answer = await client.get(ui + path)
+    assert answer.status == 400
+    assert "cannot be shown" in await answer.text()
+
+
+async def test_a_port_that_is_taken_or_impossible_is_named(ui):
+    for port in (URL(ui).port, 70_000):
+        with pytest.raises(TurnoutError, match=str(port)):
+            async with pages.serve(port=port):
+                pass
