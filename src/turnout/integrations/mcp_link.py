@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-import os
 import sys
 import threading
 from collections.abc import Coroutine, Sequence
@@ -160,7 +159,7 @@ class Link:
             return streamable_http_client(
                 self.server, http_client=http, keep_open_on_network_error=True
             )
-        command, *arguments = map(os.fspath, self.server)
+        command, *arguments = map(str, self.server)
         process = StdioServerParameters(
             command=command, args=arguments, env=self.env, cwd=self._folder
         )

@@ -96,7 +96,7 @@ class _Observer:
 
     def _begin_run(self, run: Run, event: Event) -> dict[str, _Open]:
         record = run.record
-        facts = {"gen_ai.conversation.id": record.id, "turnout.trial": bool(record.space)}
+        facts: Json = {"gen_ai.conversation.id": record.id, "turnout.trial": bool(record.space)}
         facts["turnout.resumed"] = event.kind == "resume"
         span = self.tracer.start_span(
             f"run {record.name}", attributes=facts, start_time=_nanos(event.at)

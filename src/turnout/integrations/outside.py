@@ -1,4 +1,4 @@
-"""An agent that was built elsewhere, as a design: Turnout runs it whole and counts what it spends."""
+"""An agent built elsewhere, as a design: Turnout runs it whole and counts what it spends."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _MODEL_CLIENTS = ("openai", "anthropic", "pydantic_ai")
 
 
 class Tally:
-    """Journals the model calls that an outside design reports, and holds them to the run's limits."""
+    """Journals the model calls that an outside design reports, and holds it to the run's limits."""
 
     def __init__(self, scope: Scope, price: Price | None) -> None:
         self.scope, self.price = scope, price

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,7 @@ class Command(Outside):
     ) -> None:
         if isinstance(command, str) or not command:
             raise SetupError('Give the command as a list of words: ["my-agent", "--", "{input}"].')
-        program, *self.arguments = map(os.fspath, command)
+        program, *self.arguments = map(str, command)
         if any(INPUT in word and word != INPUT for word in self.arguments):
             raise SetupError(
                 "{input} must be a word by itself, or a shell could take a case's text for code."
@@ -93,12 +94,12 @@ class Command(Outside):
                 ended = await run_process(
                     command, Path(folder), env, self.seconds or 0, "" if INPUT in words else text
                 )
-            except (OSError, ValueError) as error:
-                raise SetupError(f"Can't start {self.name}: {error}.") from None
+            except (OSError, ValueError) as trouble:
+                raise SetupError(f"Can't start {self.name}: {trouble}.") from None
         failed = bool(ended.code or ended.stopped)
         if self.read and not failed:
             output, usage = self.read(ended.output)
-            tally.add("", Usage(**usage.to_json() | {"cost": usage.cost or None}))
+            tally.add("", replace(usage, cost=usage.cost or None))
             return output
         output, error = _read(ended.output, tally)
         if ended.stopped:

@@ -13,7 +13,7 @@ from turnout.runtime.scope import Scope
 from turnout.runtime.stops import Halt
 from turnout.runtime.values import as_text
 
-_CAUSES = {
+_CAUSES: dict[type[Exception], str] = {
     agents.MaxTurnsExceeded: "limit",
     agents.ModelRefusalError: "refusal",
     agents.InputGuardrailTripwireTriggered: "check",
