@@ -86,7 +86,7 @@ def intervals(report, truth):
 
 
 async def measure(recovery, studies, cases, repeats, seed=0):
-    """For each figure: the truth, the mean estimate and width, and the share of intervals that hold."""
+    """Each figure's truth, mean estimate and width, and the share of intervals that hold it."""
     truth, chance = estimate(recovery=recovery, off_path=OFF_PATH), random.Random(seed).random
     seen = defaultdict(list)
     for _ in range(studies):

@@ -74,6 +74,7 @@ class Bench:
     journal: Journal
     wallet: Wallet
     recording: Recording | None = None
+    replaying: bool = False  # a replayed reply takes nothing from the wallet
 
 
 class Attempt:
@@ -118,8 +119,7 @@ class Attempt:
     def _meter(self, design: str) -> Meter:
         recording, place = self.bench.recording, (self.case.id, self.trial.repeat)
         tape = recording.tape(design, self.entry.model_name, *place) if recording else None
-        free = recording and recording.replaying  # a replayed reply spends nothing
-        return Meter(Wallet() if free else self.bench.wallet, tape)
+        return Meter(Wallet() if self.bench.replaying else self.bench.wallet, tape)
 
     def _beside(self, role: str, note: str) -> Options:
         if note and note not in self.trial.notes:

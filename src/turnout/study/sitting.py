@@ -100,7 +100,7 @@ class Sitting:
             self.evidence.price, self.evidence.priced_as = price_of(price_as), str(price_as)
         self.wallet = Wallet(study.max_dollars)
         self.journal = open_journal(journal)
-        self.bench = Bench(study, self.journal, self.wallet, self.recording)
+        self.bench = Bench(study, self.journal, self.wallet, self.recording, bool(replay))
         self.redact = Redactor()
         self.redact.add([key for e in self.entries if e.model for key in e.model.secrets()])
         self.done: dict[tuple[str, str, int], Trial] = {}
