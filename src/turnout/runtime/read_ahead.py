@@ -136,9 +136,6 @@ class ReadAhead:
     def saw_input(self, text: str) -> None:
         self.heard(Seen(parsed(text)))
 
-    def saw(self, tool: str, arguments: dict[str, Any], result: Any, wrote: bool) -> None:
-        self.answered(call_key(tool, arguments), Seen(result, arguments))
-
     def saw_outcome(self, tool: str, outcome: Mapping[str, Any]) -> None:
         """`answered`, from what the journal holds of a call."""
         if tool in self._tools and (arguments := outcome["arguments"]) is not None:

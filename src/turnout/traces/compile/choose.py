@@ -11,7 +11,7 @@ from turnout.runtime.read_ahead import Rule
 from turnout.traces.compile.replay import Bill, Replayer, total
 from turnout.traces.compile.runs import Run
 
-WORTH_A_LINE = 0.004
+WORTH_A_LINE = 0.002
 """The least gain for which a rule or a condition is put before a reviewer."""
 
 _Rules = tuple[Rule, ...]

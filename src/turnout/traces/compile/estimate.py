@@ -48,11 +48,10 @@ def replayed(plan: Plan, run: Run, replayer: Replayer) -> Replayed:
             return Replayed(run, before, before, fit, path.tools)
         for stop, call in zip(path.stops, made, strict=False):
             if stop.asks:
-                size = _context(run, found) + _QUESTION
-                questions.append(Size(size, call.asking, f"question {len(questions)}"))
+                questions.append(Size(_context(run, found, len(questions) + 1), call.asking))
             found += [call] if call not in found else []
         if fit == "agrees":
-            answer = Size(_context(run, found), run.moments[-1].tokens)
+            answer = Size(_context(run, found, len(questions)), run.moments[-1].tokens)
             after = bill([*questions, answer], replayer.prices, len(made), len(found) - len(made))
             return Replayed(run, before, after, fit, path.tools)
     if not found:
@@ -66,9 +65,11 @@ def _size(found: Sequence[Made]) -> int:
     return NOTE + sum(call.asking + call.answer for call in found)
 
 
-def _context(run: Run, found: Sequence[Made]) -> int:
-    """Too high by the tools' schemas, which a path's model calls are not sent."""
-    return run.overhead + tokens(run.said[0].text) + _size(found)
+def _context(run: Run, found: Sequence[Made], questions: int) -> int:
+    """Priced as one growing conversation. That is too high by the tools' schemas, which are not
+    sent, and by the earlier questions.
+    """
+    return run.overhead + tokens(run.said[0].text) + _size(found) + _QUESTION * questions
 
 
 @dataclass(frozen=True)

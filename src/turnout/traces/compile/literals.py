@@ -18,7 +18,7 @@ _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_. -]{0,63}")
 _LABEL = re.compile(r"[A-Za-z][A-Za-z_ -]{0,23}")
 _STATE = frozenset({"status", "state", "type", "kind", "stage", "phase"})
 _PERSONAL = re.compile(
-    r"name|user|login|handle|owner|author|holder|customer|client|account|tenant|company|mail"
+    r"name|user|login|handle|owner|author|holder|member|person|customer|client|account|tenant|company|mail"
     r"|phone|address|street|city|country|zip|post|birth|gender|pass|secret|token|key|auth"
     r"|(?<![a-z])(?:id|ids|pin|org|to|from|who|by)(?![a-z])"
 )

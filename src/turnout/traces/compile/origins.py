@@ -75,13 +75,13 @@ class Origins:
         return []
 
     def _private(self, runs: Sequence[Run]) -> set[str]:
-        """Short texts that were passed to a tool, and those among a person's details."""
+        """Short texts that were passed to a tool, proper names, and a person's details."""
         found = set()
         for call in (call for run in runs for call in run.calls):
             passed = [value for value in call.seen.arguments.values() if isinstance(value, str)]
             found |= {value for value in passed if value.count(" ") < 3}
             for (kind, value), fields in self.leaves(call).items():
-                if kind is str and any(map(is_personal_at, fields)):
+                if kind is str and (value.istitle() or any(map(is_personal_at, fields))):
                     found.add(value)
         return found
 
