@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import json
 import random
 import socket
@@ -14,6 +15,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
+
+import turnout
 
 HERE = Path(__file__).resolve().parent
 PACKAGES = {
@@ -110,6 +113,7 @@ def main() -> None:
     found: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
     for _, contender in jobs:
         python_for(contender.split()[0])
+    compileall.compile_dir(Path(turnout.__file__).parent, quiet=1)  # as pip did for the peers
     with model_server() as port:
         for round in range(options.rounds):
             random.Random(round).shuffle(jobs)

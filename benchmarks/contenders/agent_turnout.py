@@ -2,6 +2,7 @@
 
 import common  # isort: skip
 
+import sqlite3
 from collections.abc import AsyncIterator
 
 from turnout import Agent, Limits, Model, tool
@@ -21,6 +22,8 @@ async def contender(setup: common.Setup) -> AsyncIterator[common.Run]:
         return str(result.output or result.reason)
 
     yield run
+    # The peers close their database here, which also folds its log into the file.
+    sqlite3.connect(setup.database).execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 PROVIDERS = ["anthropic", "openai", "openrouter", "gemini", "ollama"]

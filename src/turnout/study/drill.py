@@ -214,12 +214,15 @@ def _let_time_pass(space: str, outcome: _Outcome, tx: Transaction) -> str:
 
 
 def _attributes(world: Any) -> Any:
-    if isinstance(world, sqlite3.Connection):
-        return list(world.iterdump())
-    own = getattr(world, "__dict__", None)
-    if own is None:
-        return world
-    return {n: _attributes(v) if isinstance(v, sqlite3.Connection) else v for n, v in own.items()}
+    """Lists are compared in any order, since branches that run together write in any order."""
+
+    def state(value: Any) -> Any:
+        if isinstance(value, sqlite3.Connection):
+            value = list(value.iterdump())
+        return sorted(map(identity, value)) if isinstance(value, list) else value
+
+    own = world if isinstance(world, dict) else getattr(world, "__dict__", None)
+    return state(world) if own is None else {name: state(value) for name, value in own.items()}
 
 
 class _Judge:
