@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import dataclass
 
 import pytest
@@ -87,6 +88,22 @@ async def test_no_write_is_repeated_across_pauses_for_approval():
     for _ in range(2):
         result = await approve(result.waiting[0].id)
     assert (result.output, paid) == ("done", [400, 70])
+
+
+async def test_a_write_that_waits_while_another_branch_goes_off_path_is_made_at_most_once():
+    async def give_up():
+        await find("A1")
+        hand_off("No idea.", off_path=True)
+
+    @flow
+    async def both(request: str) -> None:
+        await asyncio.gather(refund(400), give_up())
+
+    model, paid = ScriptedModel([call("refund", amount=400), "done"]), []
+    result = await fallback(both, agent).run("x", model=model, deps=paid)
+    for _ in range(2):
+        result = await approve(result.waiting[0].id) if result.waiting else result
+    assert (result.output, paid) == ("done", [400])
 
 
 async def test_the_runs_limit_covers_both_halves():

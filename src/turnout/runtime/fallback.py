@@ -49,7 +49,8 @@ def fallback(workflow: Flow[T], agent: Agent[U]) -> Flow[T | U]:
         if made := {event.data["write"] for event in events if event.kind == "intent"}:
             ledger = await run.journal.writes(run.record)
             tried.parent.earlier_writes += tuple(write for write in ledger if write.id in made)
-        history = [*_conversation(tried, agent)]
+        # As with an agent, only the design that was run holds the conversation.
+        history = [*_conversation(tried, agent)] if tried.parent.parent is run.root else []
         return await agent.start(request, history=history, note=_work(tried, events, outcome))
 
     taken = next(iter(workflow.callee.signature.parameters), "")
