@@ -144,9 +144,9 @@ def _show_held_out(report: Json) -> None:
     if (paths := held["paths"])["agent_succeeded"]:
         say(
             f"Paths took {paths['taken']} of {held['runs']} runs. The agent had succeeded in "
-            f"{paths['agent_succeeded']} of those, and made other calls in {paths['disagreed']} "
-            f"(the true share may be up to {paths['disagreement_high']:.0%}) and fewer reads in "
-            f"{paths['read_more']}. A run on which the two differ is credited with no saving."
+            f"{paths['agent_succeeded']} of those. They disagreed with it on {paths['disagreed']} "
+            f"(the true share may be up to {paths['disagreement_high']:.0%}), and came to the same "
+            f"results by other reads on {paths['other_reads']}. Neither is credited with a saving."
         )
     else:
         say(

@@ -161,6 +161,18 @@ def test_the_report_counts_the_runs_on_which_a_path_disagrees(tmp_path):
     assert held["after"]["model_calls"] == 29 + 3
 
 
+@pytest.mark.parametrize("found_the_book", [True, False])
+def test_a_path_may_skip_only_a_read_that_led_the_agent_to_the_same_call(tmp_path, found_the_book):
+    def detour(n):
+        book = f"B{n * 7}"
+        found = ("search", {}, {"loan": f"L-{n}"} | ({"book": book} if found_the_book else {}))
+        return log(f"When is L-{n} due back? ", found, ("get_book", {"book_id": book}, {}))
+
+    runs = [*map(due, NUMBERS), *map(detour, NUMBERS[:4])]
+    paths = compile_runs(save(tmp_path, runs)).to_json()["held_out"]["paths"]
+    assert (paths["taken"], paths["other_reads"]) == ((19, 4) if found_the_book else (0, 0))
+
+
 async def test_a_rise_in_fallbacks_marks_a_path_stale_until_it_is_compiled_again(tmp_path):
     desk = build(compile_runs(save(tmp_path, map(due, NUMBERS))), tmp_path)
     for n in range(10):

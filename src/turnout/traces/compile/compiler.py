@@ -50,8 +50,7 @@ def compile_runs(
     reading = read_traces(sources, design=design)
     kept = sample(reading, agent)
     _check_corrections(reads, writes, kept.declared)
-    effect = partial(is_read, reads=reads, writes=writes)
-    runs = [prepare(trace, kept.agent, effect, len(kept.declared)) for trace in kept.traces]
+    runs = prepare(kept.traces, kept.agent, partial(is_read, reads=reads, writes=writes))
     priced_as, prices = ("given", prices) if prices else _list_prices(kept.traces, kept.agent)
     replayer = Replayer(runs, prices)
     result = Compilation(kept.found, len(runs), count_cases(runs), prices, priced_as)

@@ -44,7 +44,7 @@ def replayed(plan: Plan, run: Run, replayer: Replayer) -> Replayed:
     questions: list[Size] = []
     for path in plan.paths:
         fit, made = walk(path, run)
-        if fit in ("disagrees", "reads more"):
+        if fit in ("disagrees", "other reads"):
             return Replayed(run, before, before, fit, path.tools)
         for stop, call in zip(path.stops, made, strict=False):
             if stop.asks:
@@ -123,7 +123,7 @@ class Estimate:
                 "falls_back": self.falls_back,
                 "agent_succeeded": len(checked),
                 "disagreed": sum(run.fit == "disagrees" for run in checked),
-                "read_more": sum(run.fit == "reads more" for run in checked),
+                "other_reads": sum(run.fit == "other reads" for run in checked),
                 "disagreement": differs.value if differs else None,
                 "disagreement_high": differs.high if differs else None,
                 "differed_where_agent_failed": sum(

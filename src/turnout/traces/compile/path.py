@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from turnout.runtime.guards import Guard, distinct
+from turnout.runtime.read_ahead import call_key
 from turnout.runtime.sources import Seen, Source
 from turnout.traces.compile.literals import comparable
 from turnout.traces.compile.runs import Made, Run
@@ -15,8 +16,8 @@ REQUEST = -1
 TOLERANCE = 0.1
 """The share of its runs on which a path that only reads may disagree with the agent."""
 
-Fit = Literal["falls back", "agrees", "reads more", "disagrees"]
-""" "reads more" is a path with no write that made all of the agent's calls, and others."""
+Fit = Literal["falls back", "agrees", "other reads", "disagrees"]
+"""A path with no write has "other reads" if it differs, yet ends up with what the agent sought."""
 
 
 class Origin(NamedTuple):
@@ -86,23 +87,22 @@ def seen_at(step: int, run: Run, made: list[Made]) -> Seen:
 
 
 def walk(path: Path, run: Run) -> Walk:
-    """Follow the path with the run's own results, and compare its calls with the agent's.
+    """Follow the path with the recorded results, and compare its calls with the agent's.
 
     The model is not credited with turning down a write: the guards alone must get it right.
     """
     made: list[Made] = []
-    if not run.said:
-        return Walk("falls back", made)
     useful = useful_calls(run)
     for step, stop in enumerate(path.stops):
-        arguments = _arguments(stop, run, made) if _passes(path, step - 1, run, made) else None
-        if arguments is None:
+        going = run.said and _passes(path, step - 1, run, made)
+        if (arguments := _arguments(stop, run, made) if going else None) is None:
             return Walk("falls back", made)
         same = (c for c in (*useful, *run.calls) if c not in made and _is_call(c, stop, arguments))
         call = next(same, None)
+        if call is None and not path.writes:
+            call = run.known.get(call_key(stop.tool, arguments))
         if call is None:
-            harmless = not path.writes and run.answered and set(useful) <= set(made)
-            return Walk("reads more" if harmless else "disagrees", made)
+            return Walk(_differs(path, run, made), made)
         if not call.ok:
             return Walk("falls back", made)
         made.append(call)
@@ -110,7 +110,23 @@ def walk(path: Path, run: Run) -> Walk:
         return Walk("falls back", made)
     in_order = [call for call in useful if call.writes] == [call for call in made if call.writes]
     agrees = set(made) == set(useful) and in_order and run.answered
-    return Walk("agrees" if agrees else "disagrees", made)
+    return Walk("agrees" if agrees else _differs(path, run, made), made)
+
+
+def _differs(path: Path, run: Run, made: list[Made]) -> Fit:
+    """The path may skip a read only if the agent made it to find an argument that the path has."""
+    if path.writes or not run.answered:
+        return "disagrees"
+    used = {
+        str(value) for call in made if call in run.calls for value in call.seen.arguments.values()
+    }
+    earlier = run.said[0].text
+    for call in useful_calls(run):
+        supplied = [value for value in call.seen.text.split("\n") if value in used]
+        if call not in made and (call.writes or all(value in earlier for value in supplied)):
+            return "disagrees"
+        earlier += call.seen.text
+    return "other reads"
 
 
 def contradictions(path: Path, fits: Mapping[Run, Fit]) -> list[Run]:

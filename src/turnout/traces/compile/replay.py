@@ -43,13 +43,11 @@ class Replayer:
         self.prices = prices
         self.tools: dict[str, Made] = {}  # a call of each tool, and one that wrote if any did
         self._answers: dict[str, list[Made]] = defaultdict(list)
-        self._known: dict[Key, Made] = {}
         for call in (call for run in runs for call in run.calls):
             if call.writes or call.tool not in self.tools:
                 self.tools[call.tool] = call
             if call.ok:
                 self._answers[call.tool].append(call)
-                self._known.setdefault(call.key, call)
         self._bills: dict[tuple[Rule, ...], dict[Run, Bill]] = defaultdict(dict)
 
     def bills(self, runs: Sequence[Run], rules: Sequence[Rule] = ()) -> list[Bill]:
@@ -61,9 +59,9 @@ class Replayer:
         return [known[run] for run in runs]
 
     def stand_in(self, key: Key) -> Made:
-        """What a read that this run never made might have given: another run's result."""
+        """What a read that no run made might have given: another result of its tool."""
         answers = self._answers[key[0]]
-        return self._known.get(key) or answers[zlib.crc32(key[1].encode()) % len(answers)]
+        return answers[zlib.crc32(key[1].encode()) % len(answers)]
 
     def replay(self, run: Run, rules: Sequence[Rule], given: int = 0) -> Bill:
         """`given` is tokens that the agent is handed at the start, beside the request."""
@@ -92,7 +90,7 @@ class _Ahead:
     """The reads that rules make during one replay."""
 
     def __init__(self, replayer: Replayer, run: Run, rules: ReadAhead) -> None:
-        self.replayer, self.rules = replayer, rules
+        self.replayer, self.rules, self.known = replayer, rules, run.known
         self.own = {call.key: call for call in reversed(run.calls)}
         self.held: set[Key] = set()
         self.made = self.used = 0
@@ -107,7 +105,7 @@ class _Ahead:
                 self.made += 1
                 call = self.own.get(read.key)
                 if call is None:
-                    call = self.replayer.stand_in(read.key)
+                    call = self.known.get(read.key) or self.replayer.stand_in(read.key)
                     self.guesses.append(call)
                 elif not call.ok:
                     continue

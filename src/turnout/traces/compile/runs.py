@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from turnout.runtime.read_ahead import Key, call_key
@@ -51,6 +51,7 @@ class Run:
     Attributes:
         overhead: Tokens of system text and schemas in each model call.
         answered: It is one request and one answer, with every call between them in view.
+        known: What each call gave, in this run or another.
     """
 
     case: str
@@ -58,6 +59,7 @@ class Run:
     overhead: int
     succeeded: bool
     answered: bool
+    known: dict[Key, Made] = field(default_factory=dict)
     calls: list[Made] = field(init=False)
     said: list[Seen] = field(init=False)
 
@@ -77,7 +79,16 @@ def count_cases(runs: Iterable[Run]) -> int:
     return len({run.case for run in runs})
 
 
-def prepare(trace: Trace, agent: str, is_read: Callable[[Call], bool], tools: int) -> Run:
+def prepare(traces: Sequence[Trace], agent: str, is_read: Callable[[Call], bool]) -> list[Run]:
+    tools = len({name for trace in traces for name in trace.path})
+    runs = [_run(trace, agent, is_read, tools) for trace in traces]
+    known = {call.key: call for run in runs for call in run.calls if call.ok}
+    for run in runs:
+        run.known = known
+    return runs
+
+
+def _run(trace: Trace, agent: str, is_read: Callable[[Call], bool], tools: int) -> Run:
     """The part of a run that this agent saw: what it was told, and its own turns."""
     own = [turn for turn in trace.model_turns if turn.agent == agent]
     # A journal says what a flow passed to its agent. Other formats have only the user's words.
