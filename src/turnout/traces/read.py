@@ -269,6 +269,8 @@ def _is_span(value: Json) -> bool:
 
 def _unwrap(record: Json) -> list[Any] | None:
     """The records in an export's envelope, or in a page of an API."""
+    if "spanId" in record:  # by far the most numerous kind of record
+        return None
     if "simulations" in record or "simulation_index" in record:
         return tau2.simulations(record)
     for unwrap in (otel.unwrap, langfuse.unwrap):

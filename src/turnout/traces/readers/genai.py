@@ -46,21 +46,19 @@ _RESULTS = (
 
 
 def read(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> Span:
-    span = span._replace(kind=_kind(span.name, attributes), format="otel-genai")
-    if span.kind == "agent":
-        name = text(attributes.get("gen_ai.agent.name")) or span.name
-        return _contents(span, attributes)._replace(name=name)
-    if span.kind == "tool":
+    kind = _kind(span.name, attributes)
+    if kind == "tool":
         return _tool(span, attributes, events)
-    if span.kind != "model":
+    if kind == "agent":
+        name = text(attributes.get("gen_ai.agent.name")) or span.name
+        return _contents(span, attributes, kind=kind, name=name)
+    if kind != "model":
         return span
     for place, event in enumerate(map(mapping, listed(attributes.get("events")))):
         events.append((text(event.get("event.name")), str(place), event))
     model = first(attributes, "gen_ai.response.model", "gen_ai.request.model")
-    span = _contents(span, attributes)._replace(
-        name=text(model), call_id=text(attributes.get("gen_ai.response.id"))
-    )
-    return with_events(span, events)
+    id = text(attributes.get("gen_ai.response.id"))
+    return with_events(_contents(span, attributes, kind=kind, name=text(model), call_id=id), events)
 
 
 def _kind(name: str, attributes: Json) -> str:
@@ -89,7 +87,7 @@ def _tool(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> 
     )
 
 
-def _contents(span: Span, attributes: Json) -> Span:
+def _contents(span: Span, attributes: Json, **more: Any) -> Span:
     get = attributes.get
     sent = first(attributes, *_SENT) or _numbered(attributes, "gen_ai.prompt", "user")
     given = first(attributes, *_GIVEN) or _numbered(attributes, "gen_ai.completion", "assistant")
@@ -102,6 +100,7 @@ def _contents(span: Span, attributes: Json) -> Span:
         system=span.system or get("gen_ai.system_instructions"),
         tools=span.tools or tools or numbered(attributes, "llm.request.functions"),
         used=span.used or _used(attributes),
+        **more,
     )
 
 

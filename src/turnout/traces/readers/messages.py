@@ -64,6 +64,8 @@ def read_all(value: Any) -> list[Said]:
 def as_one_reply(said: list[Said]) -> Said:
     """All that the model says in these messages, as one."""
     spoken = [message for message in said if message.role == "assistant"]
+    if len(spoken) == 1:
+        return spoken[0]
     words = "".join(message.text for message in spoken)
     calls = tuple(call for message in spoken for call in message.calls)
     return (spoken[-1] if spoken else Said("assistant"))._replace(text=words, calls=calls)

@@ -33,6 +33,8 @@ def unwrap(record: Json) -> list[Any] | None:
 
 
 def matches(record: Json) -> bool:
+    if "spanId" in record and "traceId" in record:
+        return True
     context = first(record, "context", "spanContext")
     if first(record, *_ID) or first(context, *_ID):
         return bool(first(record, *_TRACE) or first(context, *_TRACE))
@@ -42,7 +44,8 @@ def matches(record: Json) -> bool:
 def read(record: Json) -> list[Span]:
     ids = record | mapping(first(record, "context", "spanContext"))
     attributes = _attributes(first(record, "attributes", "tags", "span_attributes"))
-    attributes |= {key[11:]: v for key, v in record.items() if key.startswith("attributes.")}
+    if not attributes:  # a table's row has a column for each
+        attributes = {key[11:]: v for key, v in record.items() if key.startswith("attributes.")}
     trace, id = _id(first(ids, *_TRACE)), _id(first(ids, *_ID, "id"))
     if "name" not in record and "operationName" not in record:  # a log record
         name = text(first(record, "eventName", "event_name") or attributes.get("event.name"))
@@ -65,6 +68,7 @@ def read(record: Json) -> list[Span]:
         end=moment(first(record, *_END)) or start,
         error=_error(record, attributes, events),
         case=text(first(attributes, *fields.CASES)),
+        format="otel-genai",
         passed=passed(attributes["passed"]) if "passed" in attributes else None,
     )
     if "span_kind" in record and text(record["span_kind"]).upper() in openinference.KINDS:
@@ -127,6 +131,8 @@ def _value(value: Any) -> Any:
     """OTLP wraps each value in an object that names its type."""
     if not isinstance(value, dict) or len(value) > 1:
         return value
+    if "stringValue" in value:
+        return value["stringValue"]
     for kind, inner in value.items():
         if kind in ("arrayValue", "array_value"):
             return list(map(_value, listed(first(inner, "values"))))

@@ -196,9 +196,10 @@ def _same_tool(outer: Span, span: Span) -> bool:
     return span.kind == "tool" and outer.name == span.name
 
 
-def _last_reply(history: list[Any]) -> int:
-    places = range(len(history) - 1, 0, -1)
-    return next((place for place in places if first(history[place], "role") == "assistant"), 0)
+def _answered(history: list[Any]) -> int:
+    """How many messages there are up to the model's last one."""
+    places = range(len(history), 0, -1)
+    return next((n for n in places if first(history[n - 1], "role") == "assistant"), 0)
 
 
 class _Run:
@@ -214,7 +215,7 @@ class _Run:
         request, response = decoded(span.input), decoded(span.output)
         history = first(request, "messages") or request
         # Each call repeats the history, so reading all of it would take the square of the time.
-        old = _last_reply(history) if isinstance(history, list) else 0
+        old = _answered(history) if isinstance(history, list) else 0
         sent = messages.read(history[old:] if old else request)
         if not self.transcript.system:
             system = span.system or first(request, "system", "instructions")
@@ -258,7 +259,7 @@ class _Run:
         """Take in what is new since the model last spoke."""
         spoke = max((at for at, said in enumerate(sent) if said.role == "assistant"), default=-1)
         # A later call with no history is a step that code prompts, not the user speaking again.
-        user = spoke >= 0 or not self._last
+        user = skipped or spoke >= 0 or not self._last
         for place, said in enumerate(sent[spoke + 1 :], skipped + spoke + 1):
             if said.role == "tool" and (said.id or said.name):
                 self.transcript.answer(said)
