@@ -41,7 +41,8 @@ class Server:
 
 
 class Postgres(Server):
-    def __init__(self):
+    def __init__(self, fsync=False):  # a test crashes the server, and never the machine
+        self.fsync = fsync
         debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self.bin = find("pg_ctl", "install PostgreSQL (apt install postgresql)", *debian).parent
         self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
@@ -57,7 +58,7 @@ class Postgres(Server):
         self.call("initdb", "-U", "turnout", "-A", "trust", "-E", "UTF8", "--no-sync")
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300 -F"  # no power is cut
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300 -c fsync={self.fsync}"
         self.call("pg_ctl", "-o", options, "-l", self.folder / "log", "start")
 
     def crash(self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -69,6 +70,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(__version__)
         return 0
     name = tokens[0]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a user's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if name not in summaries:
             raise TurnoutError(f'There is no command "{name}". `turnout --help` lists them.')
