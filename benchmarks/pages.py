@@ -69,17 +69,23 @@ def report(folder, count):
     cpu, size = time.process_time() - began, path.stat().st_size / 1e6
     print(f"report of {count} x 8 x 3: {size:.1f} MB, written in {cpu:.1f} s of CPU")
     quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
-    waits = []
+    waits, work = [], []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
         for _ in range(TRIES):
             page = browser.new_page()
+            tools = page.context.new_cdp_session(page)
+            tools.send("Performance.enable")
             page.goto(path.as_uri())
             page.wait_for_selector(".lamp.lit")
             painted = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
             waits.append(page.evaluate(f"{painted}.then(() => performance.now())"))
+            metrics = {
+                m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]
+            }
+            work.append(1000 * metrics["ProcessTime"])
             page.close()
-    print(f"  opened, bench drawn: median {median(waits):.0f} ms, worst {max(waits):.0f} ms")
+    print(f"  open, with the bench drawn: median {median(waits):.0f} ms, CPU {median(work):.0f} ms")
 
 
 async def run_list(count):
@@ -96,13 +102,14 @@ async def run_list(count):
     queries = ["", "before=9000", "status=failed", "name=absent", "search=nothing+matches"]
     async with serve() as url, aiohttp.ClientSession(raise_for_status=True) as client:
         for query in queries:
-            waits, cpu = [], time.process_time()
+            waits, work = [], []
             for _ in range(TRIES):
-                began = time.perf_counter()
+                began, cpu = time.perf_counter(), time.process_time()
                 await (await client.get(f"{url}runs?{query}")).read()
                 waits.append(1000 * (time.perf_counter() - began))
-            cpu = 1000 * (time.process_time() - cpu) / TRIES
-            print(f"  {query or 'newest':<24} median {median(waits):4.0f} ms, CPU {cpu:4.0f} ms")
+                work.append(1000 * (time.process_time() - cpu))
+            figures = f"median {median(waits):4.0f} ms, CPU {median(work):4.0f} ms"
+            print(f"  {query or 'newest':<24} {figures}")
 
 
 if __name__ == "__main__":
