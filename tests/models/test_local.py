@@ -111,6 +111,14 @@ async def test_an_engine_that_dies_is_an_outage_and_the_next_call_starts_another
     assert (await tiny(2).complete(STORY)).usage.output_tokens > 0
 
 
+async def test_an_engine_whose_cache_has_filled_is_replaced_between_calls(tiny, monkeypatch, capfd):
+    await tiny(1).complete(Request("", [Message("user", "word " * 100)]))
+    capfd.readouterr()
+    monkeypatch.setattr(local, "MOST_GROWTH", 0)
+    assert (await tiny(1).complete(STORY)).usage.output_tokens == 1
+    assert capfd.readouterr().err.count("Loading") == 1
+
+
 async def test_a_folder_without_weights_or_a_chat_template_says_what_it_lacks(weights, tmp_path):
     with pytest.raises(SetupError, match=r"no \.safetensors weights"):
         await Model(f"local:{tmp_path}").complete(STORY)

@@ -32,6 +32,9 @@ from turnout.models.model import Model, OnText
 MAX_TOKENS = 1024
 QUANTIZATION = "Q8_0"
 TEMPERATURE = 0.3
+# On a CPU the engine never empties its cache of prompts, and a study would fill any machine.
+# So it is started afresh once it has grown by this share of the machine's memory.
+MOST_GROWTH = 0.4
 SAMPLING = (
     "temperature",
     "top_p",
@@ -77,7 +80,7 @@ class Local:
 
 
 def connect(model: Model) -> Local:
-    if not (find_spec("mistralrs") and find_spec("huggingface_hub")):
+    if not all(map(find_spec, ["mistralrs", "huggingface_hub", "psutil"])):
         raise SetupError(
             f"{model.name} needs the embedded engine. Install it: pip install 'turnout[local]'"
         )
@@ -94,6 +97,7 @@ class _Engine:
     def __init__(self, weights: str, quantization: str) -> None:
         self._weights, self._quantization = weights, quantization
         self._child: subprocess.Popen[bytes] | None = None
+        self._growth = 0.0
         # A thread, not the event loop's own pipes, since each `run_sync` has a new loop.
         self._queue = ThreadPoolExecutor(1, "turnout-local")
 
@@ -128,17 +132,19 @@ class _Engine:
             dropped.set()
 
     def _converse(self, job: Json, dropped: threading.Event) -> Iterator[Json]:
-        if self._child is None or self._child.poll() is not None:
+        if self._child is None or self._child.poll() is not None or self._growth > MOST_GROWTH:
             self._start()
         self._write(job)
         while "reply" not in (event := self._read()):
             if dropped.is_set():
                 self._write({"stop": True})
             yield event
+        self._growth = event["growth"]
         yield event
 
     def _start(self) -> None:
         self._close()
+        self._growth = 0.0
         # -P: a file of the user's in the working folder must not stand in for a library.
         worker = [sys.executable, "-P", "-m", "turnout.models.local_worker"]
         self._child = subprocess.Popen(

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import psutil
 from jinja2 import TemplateError
 
 from turnout.errors import SetupError
@@ -193,6 +194,10 @@ def _gist(error: Exception) -> str:
     return " ".join(before_backtrace.split())[:240].rstrip(".") or type(error).__name__
 
 
+def _memory_share() -> float:
+    return psutil.Process().memory_percent() / 100
+
+
 def serve(weights: str, quantization: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C is the parent's to report
     os.environ.setdefault("RUST_LOG", "off")
@@ -225,11 +230,13 @@ def serve(weights: str, quantization: str) -> None:
     except SetupError as error:
         send(fault="SetupError", message=str(error))
         return listener.join()
+    loaded = _memory_share()
     send(ready=True)
     while True:
         job, stop = jobs.get()
         try:
-            send(reply=engine.answer(job, lambda text: send(text=text), stop).to_json())
+            reply = engine.answer(job, lambda text: send(text=text), stop)
+            send(reply=reply.to_json(), growth=_memory_share() - loaded)
         except RequestRejected as error:
             send(fault=type(error).__name__, message=str(error))
 
