@@ -104,11 +104,14 @@ async def test_a_recording_is_replayed_with_no_model(tmp_path):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.json", "out.jsonl"])
 async def test_the_sorted_requests_become_cases_that_keep_their_columns(tmp_path, name):
-    (tmp_path / "in.csv").write_text('id,input,expected\n07,"bug é, ""x""",a\n08,none b,"[1, 2]"\n')
+    (tmp_path / "in.csv").write_text(
+        'id,input,expected\n07,"bug é, ""x""",a\n08,none b,"[1, 2]"\n09,bug c,-5\n'
+    )
     (await survey(tmp_path / "in.csv", PATHS, model=sorter())).write_cases(tmp_path / name)
     assert [(c.id, c.input, c.expected, c.off_path) for c in read_cases(tmp_path / name)] == [
         ("07", 'bug é, "x"', "a", False),
         ("08", "none b", [1, 2], True),
+        ("09", "bug c", "-5", False),
     ]
 
 
