@@ -207,8 +207,8 @@ class Recording:
         trial = Trial(entry.design, entry.model, entry.case, entry.repeat)
         self._trials.setdefault(trial, {})[entry.scope, entry.place] = entry
 
-    def _add(self, entry: _Entry, secrets: tuple[str, ...]) -> None:
-        line = json.dumps(entry.model_dump(exclude_unset=True), separators=(",", ":"))
+    def _add(self, fields: Json, secrets: tuple[str, ...]) -> None:
+        entry, line = _Entry.model_validate(fields), json.dumps(fields, separators=(",", ":"))
         for secret in secrets:
             line = line.replace(json.dumps(secret)[1:-1], "[secret]")
         try:
@@ -267,9 +267,9 @@ class Tape:
             reply = await model.complete(request, on_text)
         except ProviderError as error:
             fault = next(name for name, kind in _FAULTS.items() if isinstance(error, kind))
-            recording._add(_Entry(**where, fault=fault, message=str(error)), model.secrets())
+            recording._add({**where, "fault": fault, "message": str(error)}, model.secrets())
             raise
-        recording._add(_Entry(**where, reply=reply.to_json()), model.secrets())
+        recording._add({**where, "reply": reply.to_json()}, model.secrets())
         return reply
 
     def _play(self, entry: _Entry, on_text: OnText | None) -> Reply:
