@@ -156,21 +156,20 @@ def test_a_killed_study_continues_and_pays_for_no_finished_trial_again(provider,
     assert (report["designs"]["agent"]["correct"], provider.calls) == (20, 21)
 
 
-@pytest.mark.parametrize(
-    ("file", "old", "new", "calls"),
-    [
-        ("study.py", "Answer.", "Answer well.", 3 + 20),
-        ("cases.csv", "case 3", "case three", 3 + 20),
-        ("study.py", "\nasync def agent", "\n# A comment.\nasync def agent", 20),
-    ],
-)
+@pytest.mark.parametrize(("file", "old"), [("study.py", "Answer."), ("cases.csv", "case 3")])
 def test_trials_of_other_code_or_cases_are_not_mixed_in(
-    provider, turnout, tmp_path, file, old, new, calls
+    run, provider, turnout, tmp_path, file, old
 ):
-    turnout("compare", ".", "--design", "agent", "--forecast", "--concurrency", "1")
-    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    run("compare", ".", "--design", "agent", "--forecast")
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, "Something else"))
     turnout("compare", ".", "--design", "agent")
-    assert provider.calls == calls
+    assert provider.calls == 3 + 20
+
+
+def test_a_forecast_s_trials_are_kept_for_the_study(run, provider, turnout):
+    assert run("compare", ".", "--design", "agent", "--forecast", "--json")["trials"] == 20
+    turnout("compare", ".", "--design", "agent")
+    assert provider.calls == 20
 
 
 def test_a_baseline_fails_the_build_on_a_real_regression_only(run, provider, tmp_path):

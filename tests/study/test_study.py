@@ -137,7 +137,7 @@ async def test_when_the_grader_fails_on_three_of_four_the_verdict_is_withheld():
     assert counts(report.designs["a"]) == (1, 0, 0, 3)
     assert report.verdict.withheld and not report.finished
     text = str(report)
-    assert "1/4" in text and "100%" not in text and "1.00" not in text
+    assert "1/4" in text and "100" not in text
     assert "ZeroDivisionError" in text
 
 
@@ -354,6 +354,14 @@ async def test_fixed_overhead_is_what_every_call_repeats():
     row = (await study.run()).designs["a"]
     assert row.overhead_tokens == pytest.approx(row.tokens_sent / 2, abs=3)
     assert row.cost.overhead == pytest.approx(row.cost.model / 2, rel=0.02)
+
+
+async def test_a_design_that_names_its_own_model_is_not_credited_to_the_study_s():
+    designs = {"pinned": Agent("Answer.", model=paid(name="own")), "free": asks}
+    notes = (await Study(designs, cases(1), models=[paid()], repeats=1).run()).notes
+    assert [note for note in notes if "own model" in note] == [
+        "pinned names its own model, so it ran on scripted:own, not scripted:model."
+    ]
 
 
 async def test_subagents_are_counted():

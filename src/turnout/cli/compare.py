@@ -107,16 +107,20 @@ def command(
 
         runner = OnWorkers(queue, loaded.title)
     # What the designs print must not end up in the report.
-    with redirect_stdout(sys.stderr), Progress(ask=not yes, forecast_only=forecast) as watch:
-        report = loaded.run_sync(
-            record=record,
-            replay=replay,
-            reuse=reuse,
-            fresh=fresh,
-            price_as=price_as,
-            runner=runner,
-            watch=watch,
-        )
+    try:
+        with redirect_stdout(sys.stderr), Progress(ask=not yes, forecast_only=forecast) as watch:
+            report = loaded.run_sync(
+                record=record,
+                replay=replay,
+                reuse=reuse,
+                fresh=fresh,
+                price_as=price_as,
+                runner=runner,
+                watch=watch,
+            )
+    except KeyboardInterrupt:
+        print("turnout: stopped. Finished trials are kept for the next run.", file=sys.stderr)
+        raise
     if forecast and watch.expected:
         print_json(asdict(watch.expected)) if json else say(watch.expected.text)
         return 0

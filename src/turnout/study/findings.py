@@ -59,8 +59,11 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
         yield "Assumed: a wrong action costs as much as a wrong reply. Give Costs(harm=)."
     if unpriced := [n for n, r in rows.items() if r.cost.model is None and r.trials > r.unscored]:
         yield f"Unknown fees are left out of all-in cost, for {', '.join(unpriced)}."
-    for name in rows:
+    for name, row in rows.items():
         own = [trial for trial in report.trials if trial.row == name]
+        spoke = sorted({model for trial in own for model in trial.spoke})
+        if row.model and spoke and not any(model in row.model for model in spoke):
+            yield f"{name} names its own model, so it ran on {', '.join(spoke)}, not {row.model}."
         yield from _faults(name, "crashed, and count as escalated", own, "crashed")
         yield from _faults(name, "went unscored", own, "unscored")
         if (waited := sum(t.status == "waiting" for t in own)) and not evidence.study.approver:
@@ -79,4 +82,4 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
 def _faults(name: str, what: str, trials: list[Trial], kind: str) -> Iterator[str]:
     if hit := [t for t in trials if (t.crashed if kind == "crashed" else t.outcome == kind)]:
         reason = " ".join(hit[0].reason.split())[:160]
-        yield f"{name}: {len(hit)} of {len(trials)} trials {what}. First {hit[0].run}: {reason}"
+        yield f"{name}: {len(hit)} of {len(trials)} trials {what}. The first is {hit[0].run}: {reason}"

@@ -70,7 +70,9 @@ async def run_order(study: Study, order: Json, journal: JournalLike = None) -> J
     if order["replay"]:
         path = _folder(study) / order["replay"]
         recording = _recording(path, path.exists() and path.stat().st_mtime_ns)
-    bench = Bench(study, open_journal(journal), Wallet(order["allowance"]), recording, bool(recording))
+    bench = Bench(
+        study, open_journal(journal), Wallet(order["allowance"]), recording, bool(recording)
+    )
     try:
         trial = await Attempt(bench, replace(entry, name=order["row"]), case, order["repeat"]).run()
     except CapReached as cap:

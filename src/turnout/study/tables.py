@@ -93,7 +93,11 @@ class Table:
         if key := self.find(name):
             return key
         found = [name[:40] for name in islice(self.columns.values(), 12)]
-        guess = next((name for name in found if column_key(name) not in ("id", "expected")), "NAME")
+        sizes = {
+            name[:40]: sum(len(str(row.cells.get(key) or "")) for row in self.rows[:20])
+            for key, name in self.columns.items()
+        }
+        guess = max(sizes, key=sizes.__getitem__, default="NAME")  # a request is the longest text
         guess = f'"{guess}"' if " " in guess else guess
         fix = f"Pass {flag} {guess}." if flag else "Add it, or rename one of these."
         raise TurnoutError(f'{self.name} has no "{name}" column (found: {", ".join(found)}). {fix}')

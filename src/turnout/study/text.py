@@ -19,7 +19,8 @@ Grid = list[list[str]]
 def render(report: Report, *, full: bool = False) -> str:
     """With `full`, every tag, every differing case and every pass^k is listed."""
     size = f"{counted(report.cases, 'case')} x {counted(report.repeats, 'repeat')}"
-    sections = [_wrap(f"{report.headline} Study {report.name}: {size}.")]
+    size += "" if _any_unscored(report) else ", none unscored"
+    sections = [_wrap(report.headline) + _wrap(f"Study {report.name}: {size}.")]
     if report.cases:
         sections += map(_table, (_outcomes(report, full), _effort(report), _money(report)))
     sections.append([*_table(_breakdown(report, full)), *_left_out(report, full)])
@@ -60,15 +61,17 @@ def _rows(report: Report) -> list[tuple[str, Row]]:
 def _outcomes(report: Report, full: bool) -> Grid:
     most = max(len(row.pass_k) for row in report.designs.values()) or 1
     ks = [k for k in range(1, most + 1) if full or most <= 4 or k in (1, 2, 4, most)]
-    grid = [["trials (95%)", *OUTCOMES, "pass^" + ",".join(map(str, ks))]]
+    outcomes = OUTCOMES if _any_unscored(report) else OUTCOMES[:-1]
+    grid = [["trials (95%)", *outcomes, f"pass^{','.join(map(str, ks))} %"]]
     for name, row in _rows(report):
-        # 1.00 is kept for every time.
-        chances = [f"{min(c, 0.99) if c < 1 - 1e-9 else 1:.2f}" for c in row.pass_k] + ["-"] * most
-        if _too_few(row):
-            chances = ["-"] * most
-        passes = " ".join(chances[k - 1] for k in ks)
-        grid.append([name, *(_rate(row, outcome) for outcome in OUTCOMES), passes])
+        chances = [] if _too_few(row) else [*map(percent, row.pass_k)]
+        passes = " ".join(f"{chances[k - 1] if k <= len(chances) else '-':>3}" for k in ks)
+        grid.append([name, *(_rate(row, outcome) for outcome in outcomes), passes])
     return grid
+
+
+def _any_unscored(report: Report) -> bool:
+    return any(row.unscored for row in report.designs.values())
 
 
 def _too_few(row: Row) -> bool:
@@ -108,7 +111,7 @@ def _money(report: Report) -> Grid:
         cost = row.cost
         fees = money(cost.model) + (f" ({money(cost.overhead)})" if cost.model else "")
         parts = map(money, (cost.people, cost.mistakes, cost.all_in))
-        figures = [fees, *parts, f"({dollars(cost.low)} to {dollars(cost.high)})"]
+        figures = [fees, *parts, f"({dollars(cost.low)}-{dollars(cost.high)[1:]})"]
         grid.append([name, *(["-"] * 5 if cost.all_in is None else figures)])
     person = dollars(report.baseline["all_in"])
     return [*grid, [report.baseline["name"], "", person, "", person, ""]]
@@ -134,10 +137,9 @@ def _left_out(report: Report, full: bool) -> list[str]:
         return []
     said = []
     if count := len(report.differing):
-        ids = [_clean(id, 30) for id in report.differing[:MOST_CASES]] + ["..."] * (
-            count > MOST_CASES
-        )
-        said.append(f"The designs differ on {counted(count, 'case')}: {', '.join(ids)}")
+        ids = ", ".join(_clean(id, 30) for id in report.differing[:MOST_CASES])
+        which = ", most on" if count > MOST_CASES else ":"
+        said.append(f"The designs differ on {counted(count, 'case')}{which} {ids}")
     if (tags := len(report.tags) - MOST_TAGS) > 0:
         said.append(f"{counted(tags, 'more tag')} not shown")
     return _wrap(f"{'; '.join(said)} (see --full)") if said else []
