@@ -181,6 +181,17 @@ async def desk(order: int):
     assert ledger() == ["refund 7 100"]
 
 
+def test_a_forked_worker_makes_a_connection_of_its_own(address):
+    program = f"""
+import asyncio, os
+from turnout.integrations.mcp import MCP
+look = MCP({address!r}, headers={{"Authorization": {TOKEN!r}}}).read("get_order")
+if os.fork():
+    os.wait()
+print(asyncio.run(look(id=7))["id"])"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"7", b"7"]
+
+
 def test_mistakes_name_their_fix(stdio, address):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -13,6 +13,7 @@ from turnout.integrations.outside_command import Command
 from turnout.runtime import process
 from turnout.runtime.workspace import Workspace
 from turnout.study.cases import Case
+from turnout.study.fingerprint import fingerprint
 from turnout.study.study import Study
 
 RESULT = {
@@ -66,6 +67,19 @@ async def test_each_trial_works_in_its_own_folder(tmp_path_factory):
 async def test_with_no_folder_it_gets_an_empty_one_that_is_removed():
     folder = (await shell("ls -A; touch left; pwd").run("")).output
     assert folder.startswith("/") and not os.path.exists(folder)
+
+
+async def test_a_script_is_found_from_here_and_an_edit_to_it_changes_the_design(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    seen = []
+    for word in ("old", "old", "new"):
+        Path("agent.sh").write_text(f"echo {word}")
+        command = Command(["sh", "agent.sh"])
+        assert (await command.run("")).output == word
+        seen.append(fingerprint(command))
+    assert seen[0] == seen[1] != seen[2]
 
 
 async def test_at_its_time_limit_it_is_killed_with_all_that_it_started(tmp_path):

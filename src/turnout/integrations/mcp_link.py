@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import os
 import sys
 import threading
 from collections.abc import Coroutine, Sequence
@@ -126,8 +127,9 @@ class Link:
         raise Refused(f"The MCP server {self.name} can't be reached: {trouble}.")
 
     def _client(self) -> asyncio.Future[Client]:
-        if self._keeper is None or self._keeper.done():
-            loop = asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
+        # After a fork the connection is the parent's, on a loop that no longer runs.
+        if self._keeper is None or self._keeper.done() or self._keeper.get_loop() is not loop:
             self._ready, self._hang_up = loop.create_future(), asyncio.Event()
             # In an empty context, or it would keep alive the run that happened to reconnect.
             self._keeper = loop.create_task(
@@ -166,7 +168,8 @@ class Link:
         return stdio_client(process, sys.__stderr__ or sys.stderr)  # a notebook's is no real file
 
     async def _drop(self, keeper: asyncio.Task[None] | None) -> None:
-        if keeper and keeper is self._keeper:  # else another call has already replaced it
+        # Another call may already have replaced it.
+        if keeper and keeper is self._keeper and keeper.get_loop() is asyncio.get_running_loop():
             self._keeper = None
             self._hang_up.set()
             await asyncio.wait([keeper], timeout=10)
@@ -184,6 +187,10 @@ def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="turnout-mcp", daemon=True).start()
     return loop
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loop.cache_clear)
 
 
 def _submit(work: Coroutine[Any, Any, T]) -> Future[T]:

@@ -7,6 +7,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib import import_module
 from types import FunctionType
 from typing import Any
@@ -146,6 +147,13 @@ class Outside(Design[Any]):
                     raise kind(scope.run.lease.redact.text(said)) from None
 
 
+@dataclass
+class _Held:
+    """Keeps an agent out of a study's fingerprint: a library's objects change as they run."""
+
+    agent: Any = field(compare=False)
+
+
 class _Built(Outside):
     def __init__(
         self,
@@ -158,13 +166,13 @@ class _Built(Outside):
         self.builds = not _packages(agent) & _LIBRARIES.keys() and callable(agent)
         self.outside = "built for each run" if self.builds else _library(agent)[0]
         super().__init__(name or getattr(agent, "name", None) or "outside", price)
-        self.agent, self.hooks, self.options = agent, hooks, options
-        # A study's fingerprint does not look inside a library's objects, so an edit to the
-        # agent's prompt or tools would otherwise leave its old trials standing.
-        self.origins = [] if self.builds else list(_origins(agent, self.homes))
+        self.held, self.hooks, self.options = _Held(agent), hooks, options
+        # Without these, an edit to its prompt or tools would leave a study's old trials standing.
+        self.origins = [agent] if self.builds else list(_origins(agent, self.homes))
 
     async def answer(self, scope: Scope, input: Any, tally: Tally) -> Any:
-        agent, (prepare, pick) = self.agent(scope.deps) if self.builds else self.agent, self.hooks
+        prepare, pick = self.hooks
+        agent = self.held.agent(scope.deps) if self.builds else self.held.agent
         agent = await agent if asyncio.iscoroutine(agent) else agent
         runner = import_module(f"turnout.integrations.{_library(agent)[1]}")
         said = [

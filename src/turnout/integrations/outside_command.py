@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,10 @@ class Command(Outside):
         if not (found := shutil.which(program, path=self.env.get("PATH"))):
             raise SetupError(f"There is no program {program}. Install it, or give its whole path.")
         self.program = Path(found).absolute()
+        # In ["python", "agent.py"] the script is meant from here, though it runs elsewhere.
+        named = self.arguments and os.path.isfile(self.arguments[0])
+        self.script = Path(self.arguments[0]).absolute() if named else None
+        self.sources = [_source(file) for file in (self.program, self.script) if file]
         super().__init__(name or self.program.stem, price)
 
     async def answer(self, scope: Scope, input: Any, tally: Tally) -> Any:
@@ -89,6 +94,8 @@ class Command(Outside):
         given = getattr(scope.deps, "folder", scope.deps)
         own = nullcontext(given) if isinstance(given, os.PathLike) else None
         with own or tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            if self.script and not Path(folder, words[0]).exists():
+                command[1] = str(self.script)
             env = {**os.environ, "PWD": os.path.abspath(folder), **self.env}
             try:
                 ended = await run_process(
@@ -112,6 +119,13 @@ class Command(Outside):
             said = bounded(scope.run.lease.redact.text(said), 1000)
             raise CommandFailed(f"{self.name} failed with exit code {ended.code}: {said}")
         return output
+
+
+def _source(file: Path) -> bytes:
+    """For a study's fingerprint, so that an edited script is a changed design."""
+    with suppress(OSError), file.open("rb") as opened:
+        return sha256(opened.read(1_000_000)).digest()
+    return b""
 
 
 def _read(printed: str, tally: Tally) -> tuple[Any, Fault | None]:
