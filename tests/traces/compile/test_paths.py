@@ -1,5 +1,5 @@
 import pytest
-from library import build, due, librarian, log, looked_up, model, renewal, renewed, save
+from library import build, due, get_book, librarian, log, looked_up, model, renewal, renewed, save
 
 from turnout import SetupError, approve, reject
 from turnout.runtime.route import with_paths
@@ -166,7 +166,9 @@ def test_a_path_may_skip_only_a_read_that_led_the_agent_to_the_same_call(tmp_pat
     def detour(n):
         book = f"B{n * 7}"
         found = ("search", {}, {"loan": f"L-{n}"} | ({"book": book} if found_the_book else {}))
-        return log(f"When is L-{n} due back? ", found, ("get_book", {"book_id": book}, {}))
+        return log(
+            f"When is L-{n} due back? ", found, ("get_book", {"book_id": book}, get_book.fn(book))
+        )
 
     runs = [*map(due, NUMBERS), *map(detour, NUMBERS[:4])]
     paths = compile_runs(save(tmp_path, runs)).to_json()["held_out"]["paths"]

@@ -12,10 +12,10 @@ from turnout.models.prices import listed_price
 from turnout.runtime.read_ahead import Rule
 from turnout.traces.compile.candidates import candidates
 from turnout.traces.compile.choose import choose
-from turnout.traces.compile.estimate import Estimate, Plan, replayed
+from turnout.traces.compile.estimate import Estimate, Plan, left_to_agent, replayed
 from turnout.traces.compile.find_paths import Refusal, find_paths
 from turnout.traces.compile.origins import Origins
-from turnout.traces.compile.path import Path, objection, walk
+from turnout.traces.compile.path import Path, objection
 from turnout.traces.compile.replay import Replayer, total
 from turnout.traces.compile.result import Compilation
 from turnout.traces.compile.runs import Run, count_cases, prepare
@@ -82,8 +82,7 @@ class _Lesson:
 
     @cached_property
     def _left(self) -> list[Run]:
-        """Rules serve the requests that no path takes."""
-        return [run for run in self.runs if all(walk(path, run).left for path in self.paths)]
+        return left_to_agent(self.paths, self.runs)
 
     @cached_property
     def _families(self) -> list[list[Rule]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from turnout.economics.intervals import rate
@@ -37,28 +37,61 @@ class Replayed(NamedTuple):
     tools: list[str] | None = None  # of the path that took it
 
 
+class _Tried(NamedTuple):
+    """What came of trying each path in turn."""
+
+    fit: Fit
+    path: Path | None
+    found: list[Made]
+    questions: list[Size]
+
+
 def replayed(plan: Plan, run: Run, replayer: Replayer) -> Replayed:
     """A run on which a path departs from the agent is credited with no saving."""
     [before] = replayer.bills([run])
+    fit, path, found, questions = _try(plan.paths, run)
+    used = sum(call in run.calls for call in found)
+    if path is None:
+        spent = bill(questions, replayer.prices, used, len(found) - used)
+        agent = replayer.replay(_remainder(run, found), plan.rules)
+        return Replayed(run, before, total([agent, spent]), fit)
+    if fit != "agrees":
+        return Replayed(run, before, before, fit, path.tools)
+    answer = Size(_context(run, found, len(questions)), run.moments[-1].tokens)
+    after = bill([*questions, answer], replayer.prices, used, len(found) - used)
+    return Replayed(run, before, after, fit, path.tools)
+
+
+def left_to_agent(paths: Sequence[Path], runs: Sequence[Run]) -> list[Run]:
+    """The work that remains for the agent, and so for read-ahead rules."""
+    tries = [(run, _try(paths, run)) for run in runs]
+    return [_remainder(run, tried.found) for run, tried in tries if tried.path is None]
+
+
+def _try(paths: Sequence[Path], run: Run) -> _Tried:
     found: list[Made] = []
     questions: list[Size] = []
-    for path in plan.paths:
+    for path in paths:
         fit, made = walk(path, run)
-        if fit in ("disagrees", "other reads"):
-            return Replayed(run, before, before, fit, path.tools)
         for stop, call in zip(path.stops, made, strict=False):
             if stop.asks:
                 questions.append(Size(_context(run, found, len(questions) + 1), call.asking))
             found += [call] if call not in found else []
-        if fit == "agrees":
-            answer = Size(_context(run, found, len(questions)), run.moments[-1].tokens)
-            after = bill([*questions, answer], replayer.prices, len(made), len(found) - len(made))
-            return Replayed(run, before, after, fit, path.tools)
+        if fit != "falls back":
+            return _Tried(fit, path, found, questions)
+    return _Tried("falls back", None, found, questions)
+
+
+def _remainder(run: Run, found: Sequence[Made]) -> Run:
+    """The run of an agent that is shown these results at the start."""
     if not found:
-        return Replayed(run, before, replayer.bills([run], plan.rules)[0], "falls back")
-    agent = replayer.replay(run, plan.rules, given=_size(found))
-    spent = bill(questions, replayer.prices, wasted=len(found))
-    return Replayed(run, before, total([agent, spent]), "falls back")
+        return run
+    moments = [
+        replace(moment, calls=calls)
+        for moment in run.moments
+        if (calls := [call for call in moment.calls if call not in found]) or not moment.calls
+    ]
+    return replace(run, moments=moments, overhead=run.overhead + _size(found))
 
 
 def _size(found: Sequence[Made]) -> int:

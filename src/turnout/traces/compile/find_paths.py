@@ -65,7 +65,7 @@ def find_paths(runs: Sequence[Run], origins: Origins) -> tuple[list[Path], list[
             refusals.append(Refusal([names[0] for names in form], cases, str(reason)))
         else:
             paths.append(path)
-            left = [run for run in left if walk(path, run).left]
+            left = [run for run in left if walk(path, run).fit == "falls back"]
     return paths, refusals
 
 

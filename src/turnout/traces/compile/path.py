@@ -66,10 +66,6 @@ class Walk(NamedTuple):
     fit: Fit
     made: list[Made]  # the path's calls, as far as the run shows their results
 
-    @property
-    def left(self) -> bool:
-        return self.fit == "falls back"
-
 
 def useful_calls(run: Run) -> list[Made]:
     """Without the calls that failed and the reads that were repeated."""

@@ -63,10 +63,9 @@ class Replayer:
         answers = self._answers[key[0]]
         return answers[zlib.crc32(key[1].encode()) % len(answers)]
 
-    def replay(self, run: Run, rules: Sequence[Rule], given: int = 0) -> Bill:
-        """`given` is tokens that the agent is handed at the start, beside the request."""
+    def replay(self, run: Run, rules: Sequence[Rule]) -> Bill:
         ahead = _Ahead(self, run, ReadAhead(rules, self.tools))
-        context, sizes = run.overhead + given, []
+        context, sizes = run.overhead, []
         for moment in run.moments:
             if moment.message:
                 ahead.rules.heard(moment.message)
