@@ -80,10 +80,8 @@ def report(folder, count):
             page.wait_for_selector(".lamp.lit")
             painted = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
             waits.append(page.evaluate(f"{painted}.then(() => performance.now())"))
-            metrics = {
-                m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]
-            }
-            work.append(1000 * metrics["ProcessTime"])
+            metrics = tools.send("Performance.getMetrics")["metrics"]
+            work += [1000 * m["value"] for m in metrics if m["name"] == "ProcessTime"]
             page.close()
     print(f"  open, with the bench drawn: median {median(waits):.0f} ms, CPU {median(work):.0f} ms")
 

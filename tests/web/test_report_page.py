@@ -49,7 +49,7 @@ def press(page, name):
 
 def saved_table(page, name):
     with page.expect_download() as saving:
-        page.get_by_role("link", name=f"Save {name} as CSV").click()
+        page.get_by_role("link", name=f"Save as CSV: {name}").click()
     with open(saving.value.path(), encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 

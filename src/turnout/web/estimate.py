@@ -64,7 +64,7 @@ def chains(a: Assumptions) -> Lines:
     lengths = sorted({round(longest * n / POINTS) for n in range(POINTS + 1)})
     # Other styles than the first designs have, since these lines are not designs.
     lines = [
-        Line(f"mends {r:.0%}", [(n, chain(a.step_success, n, r)) for n in lengths], s)
+        Line(f"{r:.0%}", [(n, chain(a.step_success, n, r)) for n in lengths], s)
         for s, r in enumerate(sorted({0, a.recovery or 0.4, 0.8}), 3)
     ]
     return Lines(
@@ -73,7 +73,7 @@ def chains(a: Assumptions) -> Lines:
         shares("chance that the whole chain is right"),
         lines,
         caption=f"Assumed, not measured: a step is right {a.step_success * 100:g}% of the time, "
-        "and a share of the errors is mended.",
+        "and each line mends that share of the errors.",
     )
 
 

@@ -207,6 +207,8 @@ def _recovered(row: Row) -> Cell:
 
 def _lengths(report: Report, trials: list[Trial]) -> Iterator[Lines]:
     sample = {case.id for case in report.by_case if not case.regression}
+    # These pass by giving up, which says nothing of a chain's reliability.
+    sample -= {trial.case for trial in trials if trial.passed and trial.outcome == "escalated"}
     passes: dict[str, dict[int, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for trial in trials:
         if trial.case in sample and trial.outcome != "unscored" and trial.usage.model_calls:
@@ -221,8 +223,8 @@ def _lengths(report: Report, trials: list[Trial]) -> Iterator[Lines]:
             Axis("model calls in a trial", max(lengths), low=1, whole=True),
             shares("trials that passed"),
             lines,
-            caption=f"Each point has at least {FEWEST_TRIALS} trials. Hard cases also run "
-            "longer, so length may not be the cause.",
+            caption=f"Each point has at least {FEWEST_TRIALS} trials, on cases that need no "
+            "person. Hard cases also run longer, so length may not be the cause.",
         )
 
 
