@@ -18,8 +18,9 @@ QUIET = [
 
 @pytest.fixture(scope="module")  # no wider: it holds an event loop, which async tests cannot share
 def browser():
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=30_000)
     chromium = find("chromium", "install it to test the pages")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from turnout import Case, Price, Study, ask, flow, tool
+from turnout import Agent, Case, Price, Study, ask, flow, hand_off, tool
 from turnout.errors import TurnoutError
 from turnout.models.model import Model
+from turnout.runtime.fallback import fallback
 from turnout.study.report import Report
 from turnout.testing import ScriptedModel
 from turnout.web import bench
@@ -202,6 +203,21 @@ def test_the_bench_counts_fees_at_the_price_that_the_report_uses(page, show):
     report = small_study().run_sync(price_as=own)
     show(report)
     expect(fees).to_have_text(f"${report.trials[0].usage.input_tokens}.00")
+
+
+def test_a_hybrid_shows_its_stations_and_then_its_agent(page, show):
+    @flow
+    async def planned(text: str) -> str:
+        await long_text("x")
+        hand_off("no path fits", off_path=True)
+
+    hybrid = fallback(planned, Agent("Say yes.", tools=[long_text], name="helper"))
+    show(small_study(designs={"hybrid": hybrid}).run_sync())
+    lane = lanes(page)[0]
+    expect(lane.locator(".stations b")).to_have_text(["long_text", "planned", "helper"])
+    expect(lane.locator(".stations .broke")).to_contain_text("no path fits")
+    expect(lane.locator(".budget")).to_have_text("1 of 12 calls")
+    expect(lane.locator(".tools .used")).to_have_count(0)  # code called it, and the agent did not
 
 
 def test_each_design_is_crossed_with_each_model(page, show):

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-expect.set_options(timeout=30_000)
-
 
 @pytest.fixture
 def server(desk):

@@ -74,7 +74,7 @@ def replay(events: list[Event], price: Price | None = None) -> Json:
 def _station(step: Step, place: int) -> Json:
     return {
         "place": place,
-        "name": "ask the model" if step.name == "ask" else _text(step.name),
+        "name": "ask model" if step.name == "ask" else _text(step.name),
         "by": "model" if step.kind == "agent" else step.by,
         "output": _text(step.error or step.output)[:200] if step.finished else "did not finish",
         "broke": bool(step.error) or not step.finished,
@@ -83,7 +83,8 @@ def _station(step: Step, place: int) -> Json:
 
 def _agent(step: Step, place: int) -> Json:
     tools = [_text(name) for name in step.details.get("tools", ())]
-    return {"place": place, "tools": tools, "turns": step.details.get("turns")}
+    turns = step.details.get("turns")
+    return {"place": place, "name": _text(step.name), "tools": tools, "turns": turns}
 
 
 def _frame(step: Step, price: Price | None) -> Json:

@@ -82,7 +82,7 @@ function drawAgent(lane, run, shown, ended, tallest) {
   const own = (frames, kind) => frames.filter((f) => f.agent === agent.place && f.kind === kind);
   const calls = own(shown, "model");
   const slots = Math.max(own(run.frames, "model").length, Math.min(agent.turns ?? 0, MOST_SLOTS));
-  const used = own(shown, "tool").filter((frame) => !frame.inside);
+  const used = own(shown, "tool").filter((frame) => frame.by === "model" || !frame.inside);
   const tools = agent.tools.map((name) => {
     const times = used.filter((frame) => frame.name === name);
     const state = !ended && times.includes(shown.at(-1)) ? "used lit" : times.length ? "used" : "";
@@ -91,7 +91,7 @@ function drawAgent(lane, run, shown, ended, tallest) {
   const budget = element("b", "budget", `${calls.length}${agent.turns ? ` of ${agent.turns}` : ""} calls`);
   panel.replaceChildren(
     element("div", "", element("small", "", budget, " · tokens in each transcript"), columns(calls, slots, tallest)),
-    element("div", "", element("small", "", "tools"), element("ul", "tools", ...tools)),
+    element("div", "", element("small", "", `${agent.name}'s tools`), element("ul", "tools", ...tools)),
   );
 }
 
