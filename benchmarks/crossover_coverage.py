@@ -3,7 +3,7 @@
 The cost model's workflow and agent are acted out by a scripted model that errs at random. Every
 trial goes through the real runtime, journal and report, and the cost model gives the truth.
 
-    python benchmarks/crossover_coverage.py --studies 100 --cases 100
+    python benchmarks/crossover_coverage.py --studies 120 --cases 200
 """
 
 import argparse
@@ -111,8 +111,8 @@ async def measure(recovery, studies, cases, repeats, seed=0):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--recovery", type=float, default=0.2)
-    parser.add_argument("--studies", type=int, default=100)
-    parser.add_argument("--cases", type=int, default=100)
+    parser.add_argument("--studies", type=int, default=120)
+    parser.add_argument("--cases", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=1)
     figures = asyncio.run(measure(**vars(parser.parse_args())))
     print(f"{'':<20}{'true':>8}{'estimate':>10}{'width':>8}{'covered':>9}")

@@ -82,4 +82,5 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
 def _faults(name: str, what: str, trials: list[Trial], kind: str) -> Iterator[str]:
     if hit := [t for t in trials if (t.crashed if kind == "crashed" else t.outcome == kind)]:
         reason = " ".join(hit[0].reason.split())[:160]
-        yield f"{name}: {len(hit)} of {len(trials)} trials {what}. The first is {hit[0].run}: {reason}"
+        share = f"{len(hit):,} of {len(trials):,} trials"
+        yield f"{name}: {share} {what}. The first is {hit[0].run}: {reason}"
