@@ -88,3 +88,11 @@ async def test_an_agent_that_retries_through_the_outage_hands_off_within_four_ca
     for trial in report.trials:
         assert (trial.status, trial.usage.model_calls) == ("handed_off", 4)
         assert "policy service timed out" in trial.reason
+
+
+def test_the_recording_replays_whole_with_no_model_to_download(turnout, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    printed = turnout("compare", HERE, "--replay", HERE / "recording.jsonl").stdout
+    assert printed.startswith("Recorded: local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    assert "Verdict:" in printed
