@@ -102,6 +102,7 @@ def _show(report: Json) -> None:
         say()
         effects = [(rule["text"], f"{rule['model_calls_saved']:.1%}") for rule in report["rules"]]
         table(["Read-ahead rule", "calls saved"], effects, right=(1,))
+        say("A rule's figure is what would be lost without it, on all runs.")
     if pays:
         _show_held_out(report)
     say()

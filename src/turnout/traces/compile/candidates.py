@@ -55,6 +55,8 @@ def _explanations(call: Made, trigger: Made | Seen, origins: Origins) -> Iterato
             found = found or [Argument(n) for n, held in given if held == value and is_name(n)]
         if constant := origins.constants.get((call.tool, name)):
             found = [constant]
+        if not found:
+            return
         options.append(found)
     after, seen = (None, trigger) if isinstance(trigger, Seen) else (trigger.tool, trigger.seen)
     if after == call.tool and seen.arguments == call.seen.arguments:
@@ -68,17 +70,18 @@ def _explanations(call: Made, trigger: Made | Seen, origins: Origins) -> Iterato
 def _narrowed(rule: Rule, runs: Sequence[Run], origins: Origins) -> list[Rule]:
     """The rule with the field test, and with the mention, that best tell used reads from wasted."""
     triggers = [
-        (run, call, {later.key for later in run.calls[place + 1 :]})
+        (run, call, place)
         for run in runs
         for place, call in enumerate(run.calls)
         if call.ok and call.tool == rule.after
     ]
-    said = {run: _words(run.moments) for run, _, _ in triggers}
+    said = {run: _words(run.moments) for run in runs}
+    last = {(run, call.key): place for run in runs for place, call in enumerate(run.calls)}
 
     def worth(form: Rule) -> float:
         reads = {
-            (run, read.key): read.key in later
-            for run, call, later in triggers
+            (run, read.key): last.get((run, read.key), -1) > place
+            for run, call, place in triggers
             for read in form.reads(call.seen)
             if read.needs is None or read.needs & said[run]
         }

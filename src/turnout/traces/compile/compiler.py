@@ -119,7 +119,7 @@ def _decide(result: Compilation, runs: Sequence[Run], replayer: Replayer) -> Non
             result.calls_saved = [_calls_saved(rule, result.plan, runs, replayer) for rule in rules]
             return
     if len(cases) < 4 * FOLDS and not result.plan:
-        result.notes.append(f"{len(cases)} cases are few to learn from and test on. Record 20.")
+        result.notes.append("There are few cases to learn from and test on. Record 20 or more.")
     elif not result.plan:
         result.notes.append("No read-ahead rule saves calls on held-out cases at no extra cost.")
 

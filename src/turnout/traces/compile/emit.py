@@ -44,7 +44,7 @@ def emit(plan: Plan, summary: str, calls_saved: Sequence[float], falls_back: flo
     blocks = []
     if plan.rules:
         rules = [
-            f"    # Saves {saved:.1%} of model calls.\n    {_lay_out(_rule(rule), 4)},\n"
+            f"    # {_worth(saved)}\n    {_lay_out(_rule(rule), 4)},\n"
             for rule, saved in zip(plan.rules, calls_saved, strict=True)
         ]
         blocks.append(f"RULES = [\n{''.join(rules)}]")
@@ -67,6 +67,10 @@ def emit(plan: Plan, summary: str, calls_saved: Sequence[float], falls_back: flo
     head = f'{MARK}. Review it, then commit it.\n\n{summary}\n"""\n\n{_imports(body)}'
     gap = "\n\n" if plan.rules else "\n\n\n"
     return f'{head}\n\nT = TypeVar("T"){gap}{body}\n'
+
+
+def _worth(saved: float) -> str:
+    return f"Saves {saved:.1%} of model calls." if saved > 0 else "Saves tokens, not model calls."
 
 
 def _imports(body: str) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from turnout.economics.intervals import rate
 from turnout.models.messages import Json
 from turnout.runtime.read_ahead import Rule
-from turnout.traces.compile.literals import is_identifier
+from turnout.traces.compile.literals import is_identifier, is_setting
 from turnout.traces.compile.path import Fit, Path, walk
 from turnout.traces.compile.replay import NOTE, Bill, Replayer, bill, total
 from turnout.traces.compile.runs import Made, Run, count_cases, tokens
@@ -170,9 +170,12 @@ def _mechanical(run: Run) -> int:
     said, read, count = "", "", 0
     for moment in run.moments:
         said += f"{moment.message.text}\n" if moment.message else ""
-        values = [value for call in moment.calls for value in call.seen.arguments.values()]
         if moment.calls and all(call.ok and not call.writes for call in moment.calls):
-            count += all(str(v) in read or (is_identifier(v) and str(v) in said) for v in values)
+            count += all(
+                is_setting(name, v) or str(v) in read or (is_identifier(v) and str(v) in said)
+                for call in moment.calls
+                for name, v in call.seen.arguments.items()
+            )
         read += "".join(f"{call.seen.text}\n" for call in moment.calls)
     return count
 

@@ -70,8 +70,8 @@ class Origins:
             if keys:
                 return [Field(key) for key in keys]
         shape = self.shapes.get((tool, name))
-        if shape and is_identifier(value) and value in shape.find(text).values():
-            return [shape]
+        if shape and is_identifier(value) and str(value) in text.text:  # before the slower search
+            return [shape] if value in shape.find(text).values() else []
         return []
 
     def _private(self, runs: Sequence[Run]) -> set[str]:
@@ -109,10 +109,11 @@ def _is_constant(name: str, uses: list[tuple[Run, Made, Any]]) -> bool:
         return False
     # What a customer typed, or a record held, is theirs even when it was the same every time.
     written = re.compile(rf"(?<![\w.]){re.escape(str(value))}(?!\w|\.\d)", re.IGNORECASE)
+    first = {run: call for run, call, _ in reversed(uses)}
     supplied = sum(
-        any(written.search(seen.text) for seen in _before(run, call)) for run, call, _ in uses
+        any(written.search(seen.text) for seen in _before(run, call)) for run, call in first.items()
     )
-    return value is None or isinstance(value, bool) or supplied * 2 <= len(uses)
+    return value is None or isinstance(value, bool) or supplied * 2 <= len(first)
 
 
 def _before(run: Run, call: Made) -> list[Seen]:
