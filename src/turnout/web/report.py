@@ -180,7 +180,9 @@ def _reliability(report: Report, trials: list[Trial]) -> Section:
         Axis("k, trials of the same case", most, low=1, whole=True),
         shares("chance that all k pass"),
         [Line(name, [*enumerate(row.pass_k, 1)], n) for n, (name, row) in enumerate(rows.items())],
-        caption="A flat line fails on the same cases each time. A falling one is inconsistent.",
+        caption="A flat line fails on the same cases each time. A falling one is inconsistent."
+        if most > 1
+        else "One repeat gives one point. More --repeats show how consistent each design is.",
     )
     ks = [k for k in range(1, most + 1) if most <= 4 or k in (1, 2, 4, most)]
     table = Table(
