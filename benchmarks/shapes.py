@@ -113,7 +113,7 @@ async def resumed(turns: int) -> tuple[int, Awaitable[Any]]:
 
 
 async def cases(count: int) -> int:
-    listed = [Case(str(n), f"case {n}", "done after 0") for n in range(count)]
+    listed = [Case(id=str(n), input=f"case {n}", expected="done after 0") for n in range(count)]
     designs = {"one": Agent("One."), "two": Agent("Two.")}
     report = await Study(designs, listed, models=[served(0)], repeats=1).run()
     return sum(row.correct for row in report.designs.values())

@@ -10,7 +10,10 @@ from turnout import Agent, Case, Model, Study
 def evaluate(plan: eval_common.Plan) -> int:
     study = Study(
         designs={"agent": Agent("Answer.")},
-        cases=[Case(str(i), f"case {i}", eval_common.EXPECTED) for i in range(plan.cases)],
+        cases=[
+            Case(id=str(i), input=f"case {i}", expected=eval_common.EXPECTED)
+            for i in range(plan.cases)
+        ],
         models=[Model(f"chat:{eval_common.MODEL}", base_url=plan.base_url, api_key=API_KEY)],
         repeats=plan.repeats,
         concurrency=plan.concurrency,

@@ -53,7 +53,10 @@ def table(
         )
     for row in rows:
         grid.add_row(*map(plain, row))
-    console().print(grid)
+    out = console()
+    with out.capture() as captured:
+        out.print(grid)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
 def print_json(value: Any) -> None:

@@ -32,7 +32,8 @@ CREATE TABLE messages (
 CREATE TABLE writes (
     n {serial}, id TEXT NOT NULL UNIQUE, run BIGINT NOT NULL, run_id TEXT NOT NULL,
     tool TEXT NOT NULL, arguments TEXT NOT NULL, claim TEXT, state TEXT NOT NULL,
-    attempt INTEGER NOT NULL, deadline DOUBLE PRECISION NOT NULL, outcome TEXT NOT NULL);
+    attempt INTEGER NOT NULL, deadline DOUBLE PRECISION NOT NULL, outcome TEXT NOT NULL,
+    origin TEXT NOT NULL);
 CREATE INDEX writes_by_run ON writes (run);
 CREATE INDEX writes_by_claim ON writes (claim) WHERE claim IS NOT NULL;
 CREATE TABLE items (

@@ -78,6 +78,7 @@ class Write:
     attempt: int = 0
     deadline: float = 0.0  # when the latest attempt runs out of time
     outcome: Json = field(default_factory=dict)
+    origin: str = ""  # the tool's module
 
     @property
     def result(self) -> Any:

@@ -10,10 +10,12 @@ from turnout.journal.records import Write, encode
 
 
 def _select(tx: Transaction, where: str, value: object) -> list[Write]:
-    columns = "id, run_id, tool, arguments, state, attempt, deadline, outcome"
+    columns = "id, run_id, tool, arguments, state, attempt, deadline, outcome, origin"
     return [
-        Write(id, run, tool, json.loads(arguments), state, attempt, deadline, json.loads(outcome))
-        for id, run, tool, arguments, state, attempt, deadline, outcome in tx.rows(
+        Write(
+            id, run, tool, json.loads(given), state, attempt, deadline, json.loads(outcome), origin
+        )
+        for id, run, tool, given, state, attempt, deadline, outcome, origin in tx.rows(
             f"SELECT {columns} FROM writes WHERE {where} ORDER BY n", (value,)
         )
     ]
@@ -46,12 +48,12 @@ def begin(
     return (
         tx.run(
             "INSERT INTO writes (id, run, run_id, tool, arguments, claim, state, attempt, "
-            "deadline, outcome) VALUES (?, ?, ?, ?, ?, ?, 'unknown', ?, ?, '{{}}') "
+            "deadline, outcome, origin) VALUES (?, ?, ?, ?, ?, ?, 'unknown', ?, ?, '{{}}', ?) "
             "ON CONFLICT (id) DO UPDATE "
             "SET state = 'unknown', attempt = excluded.attempt, deadline = excluded.deadline, "
             "arguments = excluded.arguments, claim = excluded.claim, outcome = excluded.outcome "
             "WHERE writes.state <> 'done' AND writes.attempt = excluded.attempt - 1",
-            (*values, write.attempt, write.deadline),
+            (*values, write.attempt, write.deadline, write.origin),
         )
         == 1
     )

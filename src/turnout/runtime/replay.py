@@ -29,16 +29,15 @@ class Replay:
         self.began: dict[str, float] = {}  # by scope, on the run's clock
         self.clock = 0.0  # working time so far
         self.unmatched: dict[str, Event] = {}  # writes that the code has yet to come back to
+        self.known = len(events) - 1  # 0 in a new run, and more each time that it is taken up
         last = events[0].at
         for event in events:
             if event.kind != "resume":
                 self.clock += max(event.at - last, 0)
             last = event.at
             self._note(event)
-        self.unmatched = {key: e for key, e in self.unmatched.items() if not self._covered(e)}
-        self._order = deque(
-            key for key, e in self.results.items() if e.scope and not self._covered(e)
-        )
+        self.unmatched = {self._answered_by(e): e for e in self.unmatched.values()}
+        self._order = deque(key for key, e in self.results.items() if self._is_awaited(e))
         self._held = set(self._order)
         self._asked: dict[str, asyncio.Future[None]] = {}
         self._stirred, self._drained = asyncio.Event(), asyncio.Event()
@@ -75,9 +74,14 @@ class Replay:
             scope = self.opened[scope].scope
         yield ""
 
-    def _covered(self, event: Event) -> bool:
-        """Inside something finished, which is answered whole and so is not run again."""
-        return any(scope in self.results for scope in self.around(event))
+    def _answered_by(self, event: Event) -> str:
+        """The outermost finished call around an event: it is answered whole, and not run again."""
+        finished = [scope for scope in self.around(event) if scope in self.results]
+        return finished[-1] if finished else event.key
+
+    def _is_awaited(self, event: Event) -> bool:
+        inside = [self.opened[scope].data["kind"] for scope in self.around(event) if scope]
+        return bool(inside) and "tool" not in inside and self._answered_by(event) == event.key
 
     @property
     def under_way(self) -> bool:

@@ -23,7 +23,7 @@ from turnout.runtime.limits import UNSET, Limits
 from turnout.runtime.model_call import choose_model, worst_cost
 from turnout.runtime.queue import queue_for, stopped, wake
 from turnout.runtime.result import Result
-from turnout.runtime.scope import Exchange, Scope
+from turnout.runtime.scope import Exchange, Scope, current
 from turnout.runtime.state import Options, Run, log
 from turnout.runtime.stops import Halt, tool_failure
 from turnout.runtime.values import as_text, digest, identity
@@ -52,6 +52,7 @@ def exchange_key(number: int) -> str:
 
 async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
     targets.refuse_while_importing()
+    _refuse_inside_a_run(design)
     id = os.urandom(6).hex() if options.id is None else options.id
     if not (isinstance(id, str) and 0 < len(id) <= 300 and id.isprintable()):
         raise TurnoutError(
@@ -95,6 +96,14 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
             "Use a new id, or `send` to add a message to that run."
         )
     return await _continue(journal, stored.record, options, design)
+
+
+def _refuse_inside_a_run(design: Design[Any]) -> None:
+    """A run of its own would start anew on each resume, outside the limits and any study."""
+    outer = current()
+    if outer and not outer.run.closed and (outer.run.record.space or not outer.shielded):
+        advice = f"Inside a run, write `await {design.name}(input)` in place of `.run(input)`."
+        outer.run.abort(SetupError(advice))
 
 
 async def resume(id: str, options: Options, design: Design[Any] | None = None) -> Result[Any]:

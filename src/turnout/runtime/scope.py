@@ -201,10 +201,20 @@ def current() -> Scope | None:
     return lane.scope if lane else None
 
 
+def never_replay_inside(scope: Scope) -> None:
+    """What a write, its check or its reconcile reads must be the world as it is now."""
+    if (lane := _lane.get()) and scope.run.replay.known:
+        lane.seed = digest(scope.key, scope.run.replay.known)
+
+
 def child(kind: str, name: str, identity: str, by: str = "code") -> Scope:
     """The scope of a new call. Take it when the call is made, not when it is first awaited."""
-    lane, task = _lane.get(), asyncio.current_task()
+    lane = _lane.get()
     assert lane, "not in a run"
+    if asyncio._get_running_loop() is not lane.scope.run.loop:
+        caller = lane.scope.name
+        lane.scope.run.abort(SetupError(f"{caller} calls {name}. Make it async, and await that."))
+    task = asyncio.current_task()
     if task is not lane.task:
         lane.scope.run.branched = True
         lane = _Lane(lane.scope, task, lane.take("branch", _describe(task), name, identity))

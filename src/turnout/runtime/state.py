@@ -92,10 +92,10 @@ class Run:
         self.wrote = bool(self.replay.intents)
         self.closed = False
         self.traceback: str | None = None
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._zero = time.perf_counter() - self.replay.clock
-        self.alarm: asyncio.Future[None] = self._loop.create_future()  # it stopped, or must wait
-        self.ended: asyncio.Future[None] = self._loop.create_future()
+        self.alarm: asyncio.Future[None] = self.loop.create_future()  # it stopped, or must wait
+        self.ended: asyncio.Future[None] = self.loop.create_future()
         for event in self.replay.opened.values():
             self.make_room(event.data.get("limits", {}).get("turns"))
 
@@ -168,7 +168,7 @@ class Run:
 
     def ring(self) -> None:
         """Wake the driver. A sync tool may call this from its thread."""
-        self._loop.call_soon_threadsafe(self._sound)
+        self.loop.call_soon_threadsafe(self._sound)
 
     def _sound(self) -> None:
         if not self.alarm.done():

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property, update_wrapper
+from pathlib import PurePath
 from typing import Annotated, Any, Generic, NoReturn, Protocol, TypeVar, overload
 
 from pydantic import (
@@ -109,6 +110,13 @@ class Tool(Generic[T_co]):
     @cached_property
     def schema(self) -> Schema:
         return Schema(self.name, self._description or self._docs[0], json_schema(self._arguments))
+
+    @cached_property
+    def origin(self) -> str:
+        """Its module, named alike whether that was run as a script or imported."""
+        names = getattr(inspect.unwrap(self.fn), "__globals__", {})
+        package, file = names.get("__package__") or "", names.get("__file__") or ""
+        return f"{package}.{PurePath(file).stem}"
 
     @property
     def fingerprint(self) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sized
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from turnout.journal.records import Item, Json, Write
 from turnout.runtime.callee import Callee
 from turnout.runtime.gate import Above
 from turnout.runtime.limits import TOOL_FAILURES
-from turnout.runtime.scope import Scope
+from turnout.runtime.scope import Scope, never_replay_inside
 from turnout.runtime.state import Run, log
 from turnout.runtime.stops import Halt, Rejected, ToolError
 from turnout.runtime.threads import abandon
@@ -86,6 +86,7 @@ class WriteCall:
 
     async def perform(self) -> Json:
         """The stored result. Raises ToolError if the write definitely did not happen."""
+        never_replay_inside(self.scope)
         for gate in self.run.replay.gates.get(self.scope.key, ()):
             await self._obey(gate)  # decisions stand, whatever the gate would say today
         for item in self.run.items.values():
@@ -148,7 +149,9 @@ class WriteCall:
         return await self.run.query(lambda tx: writes.by_id(tx, write.id)) or write
 
     def _is_twin(self, write: Write) -> bool:
-        return write.tool == self.tool.name and self._same(write.arguments)
+        """A namesake from another module holds the key too, but only a person can call it one."""
+        same_tool = (write.tool, write.origin) == (self.tool.name, self.tool.origin)
+        return same_tool and self._same(write.arguments)
 
     def _same(self, recorded: Any) -> bool:
         try:
@@ -188,7 +191,7 @@ class WriteCall:
         for rival in rivals:
             key = ", ".join(self.policy.once_per)
             reasons.append(
-                f"run {rival.run} already called it for this {key}, with {as_text(rival.arguments)}"
+                f"run {rival.run} already called {call_text(name, rival.arguments)} for this {key}"
             )
         if any(map(self._same, totals.rejected(name))):
             reasons.append("this call was rejected before")
@@ -204,8 +207,9 @@ class WriteCall:
         return gate
 
     async def _obey(self, gate: Json) -> None:
-        if self._rounds:  # an earlier round may have left an edit
-            self.arguments, self._unedited = self.tool.validate(as_text(gate["arguments"])), None
+        # The record wins over an edit that was refused, and over a default such as a fresh uuid.
+        self.arguments, self._unedited = self._changed(gate["arguments"]), None
+        self._asked = self._asked if self._rounds else self.arguments
         self._rounds += 1
         self._cleared, self._objection = set(gate["rivals"]), ""
         if not gate["item"]:
@@ -220,9 +224,17 @@ class WriteCall:
         if edit := decision.get("edit"):
             self._unedited = self.arguments
             try:
-                self.arguments = self.tool.validate(as_text(jsonable(self.arguments) | edit))
+                self.arguments = self._changed(edit)
             except ToolError as error:
                 self._refuse_edit(self._unedited, error)
+
+    def _changed(self, values: Json) -> Json:
+        """The arguments with these JSON values. The others stay the very objects that they were."""
+        now, redact = jsonable(self.arguments), self.run.lease.redact
+        if not (names := [n for n in now if n in values and redact(now[n]) != redact(values[n])]):
+            return self.arguments
+        valid = self.tool.validate(as_text(now | {name: values[name] for name in names}))
+        return self.arguments | {name: valid[name] for name in names}
 
     def _refuse_edit(self, unedited: Json, error: ToolError) -> None:
         """Ask the person again: they approved neither the first call nor a failure."""
@@ -276,6 +288,7 @@ class WriteCall:
         self._committed = run.wrote = True
         doubted = own.attempt > 0 and not own.outcome  # an earlier attempt may have happened
         write = replace(own, arguments=jsonable(self.arguments), attempt=own.attempt + 1)
+        write.origin = self.tool.origin
         write.deadline, known = time.time() + seconds, self._cleared or ()
         scope.add(
             "intent", {"arguments": write.arguments, "attempt": write.attempt, "write": self.id}
@@ -289,7 +302,9 @@ class WriteCall:
         scope.no_writes, scope.shielded = f"the write {self.tool.name}", True
         self._attempt = attempt = asyncio.create_task(self._make(write, doubted))
         await asyncio.wait([attempt], timeout=seconds)
-        if attempt.done():
+        if attempt.cancelled():
+            self._trouble = "It was cancelled from inside."
+        elif attempt.done():
             attempt.result()
         else:
             self._trouble = f"It gave no answer within {seconds:g} seconds."
@@ -307,8 +322,8 @@ class WriteCall:
         try:
             value = await self.tool.callee.call(self.arguments, self.scope, save_if_late)
         except ToolError as error:
-            self._trouble = f"A second attempt failed: {error}"
-            if doubted:
+            self._trouble = f"{error.tool or 'A second attempt'} failed: {error}"
+            if doubted or error.tool:  # a read inside it may have failed after the effect
                 return
             state, outcome = "failed", {"error": as_text(str(error)), "retry": error.retry}
         except Exception as error:  # it may have come after the effect
@@ -383,6 +398,8 @@ class WriteCall:
                     self.run.lease.redact.text(str(error)),
                 )
                 return False
+            if isinstance(found, Sized | int) and not found and found is not False:
+                return False  # an empty search, or a result that is empty? A person must say.
             if found is not None and found is not False:
                 stored = (
                     NO_RESULT if found is True else self.run.encode(self.tool.callee.result, found)

@@ -90,7 +90,9 @@ async def audit(
         [_write(tool) for tool in tools],
         [{name: value for name, value in row.items() if name != "file"} for row in limits],
         most_calls,
-        *_worst_cost(root, parts, most_calls, model or os.environ.get("TURNOUT_MODEL")),
+        *_worst_cost(
+            root, parts, most_calls, model or os.environ.get("TURNOUT_MODEL"), bool(outline.unseen)
+        ),
         [{"what": what, "where": _where(place)} for place, what in outline.unseen.items()],
         hashlib.sha256(b"\0".join(contents)).hexdigest(),
         record if record.runs else None,
@@ -171,7 +173,7 @@ def _most_calls(root: Part, parts: list[Part]) -> int:
 
 
 def _worst_cost(
-    root: Part, parts: list[Part], calls: int, model: ModelLike | None
+    root: Part, parts: list[Part], calls: int, model: ModelLike | None, unseen: bool
 ) -> tuple[float | None, str]:
     if (dollars := _own(root).dollars) is not None:
         return dollars, f"the dollar limit at {_where(_own(root).place)}"
@@ -180,10 +182,12 @@ def _worst_cost(
         for part in parts
         if part.kind in ("ask", "agent")
     ]
-    if not named:
+    if not named and not unseen:
         return 0.0, "no call of a model was found"
+    if not (named or model):
+        return None, "no call of a model was found, but not every call could be followed"
     costs = {}
-    for each in named:
+    for each in named or [model]:
         if each is None:
             return None, "no model is named. Pass --model, or set Limits(dollars=...)"
         found = resolve(each)

@@ -16,6 +16,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from turnout.runtime.agent import Agent, ask
+from turnout.runtime.callee import Callee
 from turnout.runtime.flow import Flow, Stage
 from turnout.runtime.places import Place
 from turnout.runtime.scope import hand_off
@@ -82,11 +83,15 @@ class Outline:
         if isinstance(thing, Tool) and thing.delegates:
             yield from self._parts(thing.agent, place, in_loop, by)  # type: ignore[attr-defined]
         elif isinstance(thing, Tool):
-            yield Part("write" if thing.writes else "read", thing.name, by, place, thing, in_loop)
+            hooks = vars(thing.policy).values() if thing.policy else ()
+            code = [thing.fn, *(hook.fn for hook in hooks if isinstance(hook, Callee))]
+            kind, inner = "write" if thing.writes else "read", self._parts(code, place, False)
+            yield Part(kind, thing.name, by, place, thing, in_loop, parts=inner)
         elif isinstance(thing, Agent):
             part = Part("agent", thing.name, by, place, thing, in_loop)
             for tool in thing.job.tools.values():
                 part.parts += self._parts(tool, tool.place, False, "model")
+            part.parts += self._parts(thing.check, place, False)
             yield part
         elif isinstance(thing, Flow | Stage):
             kind = "flow" if isinstance(thing, Flow) else "step"
@@ -140,7 +145,8 @@ class Outline:
                 self.unseen[place] = "an agent that is built while the flow runs"
             elif not site.caller and ast.unparse(node.func).startswith(f"{site.context}.deps"):
                 self.unseen[place] = f"{ast.unparse(node.func)}(), which passes no gate"
-        if isinstance(node, ast.Await) and not site.caller:
+        in_a_tool = any(isinstance(outer, Tool) and not outer.delegates for outer in self._open)
+        if isinstance(node, ast.Await) and not site.caller and not in_a_tool:
             awaited = node.value.func if isinstance(node.value, ast.Call) else node.value
             if _value(awaited, site.names) is _UNKNOWN:
                 self.unseen.setdefault(place, f"what {ast.unparse(awaited)[:40]} is")
@@ -160,7 +166,10 @@ class Outline:
         if node.args and isinstance(node.args[0], ast.JoinedStr):
             words = words[2:-1]
         kind = "ask" if called is ask else "hand_off"
-        yield Part(kind, options.get("name") or words, "code", place, None, in_loop, options)
+        checks = self._parts(options.get("check"), place, False)
+        yield Part(
+            kind, options.get("name") or words, "code", place, None, in_loop, options, checks
+        )
 
 
 def _is_followed(fn: FunctionType) -> bool:
