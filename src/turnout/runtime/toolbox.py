@@ -103,7 +103,7 @@ class Toolbox:
         return "\n".join([READ_AHEAD, *lines]) if lines else ""
 
     def _prepare(self, name: str, text: str, by: str, **marks: int) -> _Call:
-        tool, name = self.tools.get(name), as_text(name[:64])
+        tool, name, asked = self.tools.get(name), as_text(name[:64]), text
         arguments: Json | ToolError
         try:
             if tool is None:
@@ -114,7 +114,9 @@ class Toolbox:
             text = identity(arguments)
         except ToolError as error:
             arguments = error
-        return _Call(tool, arguments, child("tool", name, text, by), (name, text), marks)
+        # A write must be found again even if its arguments have a default such as a fresh uuid.
+        key = identity(parsed(asked)) if tool and tool.policy else text
+        return _Call(tool, arguments, child("tool", name, key, by), (name, text), marks)
 
     async def _make(self, calls: Sequence[_Call]) -> list[Json]:
         outcomes = [await calls[0].make()] if len(calls) == 1 else await self._together(calls)
