@@ -55,6 +55,10 @@ class Field:
     def __init__(self, *path: str | Every) -> None:
         object.__setattr__(self, "path", path)
 
+    def __repr__(self) -> str:
+        keys = [repr(key) if isinstance(key, str) else key.name for key in self.path]
+        return f"Field({', '.join(keys)})"
+
     def find(self, seen: Seen) -> Found:
         found: Found = {(): seen.value}
         for key in self.path:
