@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -101,3 +102,21 @@ async def test_a_journal_adds_off_path_requests_checks_and_the_tail_of_cost():
     assert recent.writes == {"pay": {"asked": 1, "unattended": 2}}
     assert recent.model_calls == {"median": 1, "p95": 2, "worst": 2}
     assert 0 < recent.cost["median"] < recent.cost["p95"] == recent.cost["worst"]
+
+
+async def test_a_model_inside_a_tool_and_a_call_that_cannot_be_followed_are_both_shown():
+    @tool.read
+    async def summarize(text: str) -> str:
+        return await ask("Summarize.", text)
+
+    @flow
+    async def inside(text):
+        return await summarize(text)
+
+    @flow
+    async def hidden(writes):
+        await asyncio.gather(*(write() for write in writes))
+
+    assert [step["kind"] for step in (await audit(inside)).steps] == ["flow", "read", "ask"]
+    sheet = await audit(hidden)
+    assert sheet.worst_cost is None and [call["what"] for call in sheet.unseen] == ["what write is"]

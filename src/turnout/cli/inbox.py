@@ -27,6 +27,8 @@ async def command(*, limit: int = 200, json: JsonFlag = False) -> None:
         say("Nothing waits for a person.")
     elif len(items) >= limit:
         say(f"These are the first {limit}. --limit shows more.")
+    if await open_journal(create=False).runs(status="failed", limit=1):
+        say("Some runs failed, and wait to be mended and resumed: turnout runs --status failed")
 
 
 def _print(item: Item) -> None:

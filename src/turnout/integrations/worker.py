@@ -32,6 +32,7 @@ from turnout.runtime import run as runs
 from turnout.runtime.design import Design
 from turnout.runtime.queue import wake
 from turnout.runtime.state import Options, log
+from turnout.runtime.targets import locate
 from turnout.study.orders import run_order
 from turnout.study.study import Study
 
@@ -61,7 +62,12 @@ async def serve(
             name = task_queue(queue, target.title, "study")
             work[name] = TrialWorkflow, TRIAL, partial(_try, store, target)
         else:
-            work[task_queue(queue, target.name)] = RunWorkflow, ADVANCE, partial(_go, store, target)
+            locate(target)
+            work[task_queue(queue, target.label)] = (
+                RunWorkflow,
+                ADVANCE,
+                partial(_go, store, target),
+            )
     if len(work) < len(targets):
         raise SetupError("Two of these targets have one name. Give each its own name=.")
     client = await dispatcher().client()
@@ -77,7 +83,7 @@ async def serve(
         )
         for name, (workflow, kind, job) in work.items()
     ]
-    names = {target.name for target in targets if isinstance(target, Design)}
+    names = {target.label for target in targets if isinstance(target, Design)}
     async with AsyncExitStack() as stack:
         for worker in workers:
             await stack.enter_async_context(worker)
@@ -106,8 +112,8 @@ def _heartbeating(name: str, job: Callable[[str], Coroutine[Any, Any, Stop]]) ->
 async def _go(journal: Journal, design: Design[Any], id: str) -> Stop:
     try:
         record = await journal.run(id, "")
-        # A failed run goes on only when someone resumes it, or if the journal was at fault.
-        if record.status == "failed" and not record.due and activity.info().attempt == 1:
+        # A failed run goes on only when someone resumes it.
+        if record.status == "failed" and not record.due:
             return Stop()
         result = await runs.advance(journal, record, Options(journal=journal), design)
     except JournalError:

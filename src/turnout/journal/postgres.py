@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
-from turnout.errors import SetupError
+from turnout.errors import SetupError, TurnoutError
 from turnout.journal.database import (
     PATIENCE,
     JournalError,
@@ -123,6 +123,8 @@ class Postgres:
             try:
                 connection = connection or self._connect()
                 return connection.transact(work, mode)
+            except (UnicodeEncodeError, psycopg.DataError) as error:
+                raise TurnoutError(f"The journal cannot take that value: {error}.") from None
             except psycopg.Error as error:
                 lost = connection is None or connection.raw.closed
                 if lost:

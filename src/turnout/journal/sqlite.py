@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
+from turnout.errors import TurnoutError
 from turnout.journal.database import (
     PATIENCE,
     JournalError,
@@ -108,6 +109,8 @@ class SQLite:
         try:
             connection: _Connection = getattr(self._local, "connection", None) or self._connect()
             return connection.transact(work, mode)
+        except (UnicodeEncodeError, OverflowError) as error:
+            raise TurnoutError(f"The journal cannot take that value: {error}.") from None
         except sqlite3.Error as error:
             name = getattr(error, "sqlite_errorname", "")
             if name.startswith(("SQLITE_BUSY", "SQLITE_PROTOCOL")):

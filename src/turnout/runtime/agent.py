@@ -123,6 +123,7 @@ class Agent(Design[T_co]):
         if self.job.read_ahead:
             ReadAhead(self.job.read_ahead, self.tools)  # refuses a rule that would write
         # A named agent keeps its place in a waiting run when its instructions are reworded.
+        self.named = bool(name)
         self._identity = "" if name else instructions
 
     def _toolset(self, tools: Iterable[Tool[Any]]) -> dict[str, Tool[Any]]:

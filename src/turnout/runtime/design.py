@@ -53,6 +53,8 @@ class Design(ABC, Generic[T]):
     kind: str
     name: str
     model: ModelLike | None = None
+    named = True  # False for an agent that was given no name
+    variable = ""  # what the user's module calls it
     target = folder = ""  # where another process finds it; worked out on the first run
 
     def __init__(
@@ -64,6 +66,11 @@ class Design(ABC, Generic[T]):
     ) -> None:
         self.name, self.deps, self.limits, self.on_person = name, deps, limits, on_person
         self.homes, self.place = _module_namespaces(), users_line()
+
+    @property
+    def label(self) -> str:
+        """What its runs go by. Two agents with no name must not be taken for each other."""
+        return self.name if self.named else self.variable or self.name
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self.name}>"

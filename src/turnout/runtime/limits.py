@@ -114,6 +114,11 @@ class LoopGuard:
             )
         return None
 
+    def too_many(self, writes: Iterable[Hashable]) -> str | None:
+        """The reason to stop, if one turn holds the same write more often than it may repeat."""
+        most = max(Counter(writes).values(), default=0)
+        return f"The agent asked for one write {most} times." if most > self._repeats else None
+
     def saw(self, call: Hashable, result: str, *, wrote: bool = False, final: bool = False) -> None:
         if wrote and call not in self._writes:
             # The world has changed, so looking again is no repeat.

@@ -78,7 +78,9 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
     }
     if queue := queue_for(options):
         facts["queue"] = queue
-    new = NewRun(design.name, design.target, as_text(input), facts)
+        if not (design.named or design.target):
+            raise SetupError("Workers find an agent by its name. Give this one name=.")
+    new = NewRun(design.label, design.target, as_text(input), facts)
     taken = await journal.create(id, options.space, new, redact)
     if taken and queue:
         with suppress(LeaseLost):
@@ -90,7 +92,7 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
         with suppress(LeaseLost):
             return await _drive(run, taken[0], design, [input])
     stored = await journal.load(id, options.space)
-    if (stored.record.name, stored.events[0].data["digest"]) != (design.name, facts["digest"]):
+    if (stored.record.name, stored.events[0].data["digest"]) != (design.label, facts["digest"]):
         raise TurnoutError(
             f'Run "{id}" already exists, as {stored.record.name} on another input or design. '
             "Use a new id, or `send` to add a message to that run."
@@ -144,14 +146,13 @@ async def recall(
             design = targets.load_design(record.target, facts["folder"])
         except TurnoutError as error:
             raise CannotContinue(f"{error} {advice}") from error
-    if design.name != record.name:
+    targets.locate(design)
+    if design.label != record.name:
         raise CannotContinue(
-            f'Run "{record.id}" belongs to {record.name}, not to {design.name}. {advice}'
+            f'Run "{record.id}" belongs to {record.name}, not to {design.label}. {advice}'
         )
-    if facts["given_deps"] and options.deps is None and design.deps is None:
-        raise CannotContinue(
-            f"The run was given its deps=, and {record.name} has none of its own. {advice}"
-        )
+    if facts["given_deps"] and options.deps is None:
+        raise CannotContinue(f"The run was started with deps= of its own. {advice}")
     return design, options
 
 

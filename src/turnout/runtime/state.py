@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from turnout.errors import SetupError, TurnoutError
-from turnout.journal.database import Mode, Transaction
+from turnout.journal.database import JournalError, Mode, Transaction
 from turnout.journal.lease import Lease, LeaseLost
-from turnout.journal.records import Event, Item, Json, Write
+from turnout.journal.records import Event, Item, Json, Status, Write
 from turnout.journal.store import Journal, JournalLike, Stored
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
@@ -164,7 +164,9 @@ class Run:
         """Stop for a fault that is not the design's. No code can catch it; the run can resume."""
         if self.root.halt and self.root.halt.status == "waiting":
             self.root.halt = None
-        self.root.stop(Halt(str(error), "setup", "failed", error=error))
+        # After a fault of the store nothing needs mending, so `resume --all` must find the run.
+        status: Status = "running" if isinstance(error, JournalError) else "failed"
+        self.root.stop(Halt(str(error), "setup", status, error=error))
 
     def ring(self) -> None:
         """Wake the driver. A sync tool may call this from its thread."""

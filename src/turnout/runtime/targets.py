@@ -40,6 +40,7 @@ def locate(design: Design[Any]) -> str:
     for names in design.homes:
         file, spec = names.get("__file__"), names.get("__spec__")
         name = next((name for name, value in names.items() if value is design), None)
+        design.variable = design.variable or name or ""
         if not design.target and name and file and Path(file).is_file():
             path = Path(file).resolve()
             if spec and spec.parent:

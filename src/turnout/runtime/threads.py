@@ -42,8 +42,8 @@ def in_thread(fn: Callable[[], T]) -> asyncio.Future[T]:
         outcome: tuple[Callable[[Any], None], Any]
         try:
             outcome = future.set_result, context.run(fn)
-        except StopIteration:  # a future cannot carry it
-            outcome = future.set_exception, RuntimeError("the function raised StopIteration")
+        except (StopIteration, SystemExit) as error:  # which would stop the loop, and every run
+            outcome = future.set_exception, RuntimeError(f"the function raised {error!r}")
         except BaseException as error:
             outcome = future.set_exception, error
 

@@ -76,6 +76,10 @@ class Toolbox:
             reason = self.guard.before(call.scope.name, call.signature)
             if reason and call.scope.key not in self.scope.run.replay.results:
                 self.scope.stop(Halt(reason, "loop"))
+        if len(calls) > 1 and (
+            reason := self.guard.too_many(c.signature for c in calls if c.is_write)
+        ):
+            self.scope.stop(Halt(reason, "loop"))
         outcomes = await self._make(calls)
         # The same call twice in one turn is one try, since the model has not seen the first result.
         for call, outcome in {
@@ -115,7 +119,7 @@ class Toolbox:
         except ToolError as error:
             arguments = error
         # A write must be found again even if its arguments have a default such as a fresh uuid.
-        key = identity(parsed(asked)) if tool and tool.policy else text
+        key = asked if tool and tool.policy else text
         return _Call(tool, arguments, child("tool", name, key, by), (name, text), marks)
 
     async def _make(self, calls: Sequence[_Call]) -> list[Json]:

@@ -7,7 +7,7 @@ import json
 import math
 import sys
 from collections.abc import Iterator, Mapping
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import cached_property, lru_cache, reduce
 from hashlib import blake2b
 from pathlib import PurePath
@@ -19,6 +19,7 @@ from pydantic_core import to_jsonable_python
 from turnout.errors import SetupError
 from turnout.journal.records import Json
 
+_UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _PLAIN = (str, int, bool, type(None))
 _COLLECTIONS: dict[str, Any] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset}
 _sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
@@ -41,7 +42,7 @@ def jsonable(value: Any, exact: bool = True) -> Any:
     if isinstance(value, set | frozenset):  # a set's order differs from process to process
         return sorted((jsonable(item, exact) for item in value), key=_sorted_json)
     if isinstance(value, Decimal):
-        return str(value if exact or not value.is_finite() else value.normalize())
+        return str(value if exact or not value.is_finite() else value.normalize(_UNROUNDED))
     if isinstance(value, BaseModel):
         return jsonable(value.model_dump(by_alias=True, warnings=False), exact)
     if dataclasses.is_dataclass(kind):

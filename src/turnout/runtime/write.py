@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import time
 from collections.abc import Callable, Coroutine, Sized
 from dataclasses import replace
@@ -12,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from turnout.errors import SetupError
 from turnout.journal import writes
 from turnout.journal.database import Transaction
-from turnout.journal.records import Item, Json, Write
+from turnout.journal.records import Json, Write
 from turnout.runtime.callee import Callee
-from turnout.runtime.gate import Above
+from turnout.runtime.clearance import Clearance
 from turnout.runtime.limits import TOOL_FAILURES
 from turnout.runtime.scope import Scope, never_replay_inside
 from turnout.runtime.state import Run, log
-from turnout.runtime.stops import Halt, Rejected, ToolError
+from turnout.runtime.stops import Halt, ToolError
 from turnout.runtime.threads import abandon
 from turnout.runtime.values import as_text, digest, identity, jsonable
 from turnout.text import call_text
@@ -47,17 +46,16 @@ class WriteCall:
     def __init__(self, tool: Tool[Any], policy: WritePolicy, scope: Scope, arguments: Json) -> None:
         self.tool, self.policy, self.scope, self.run = tool, policy, scope, scope.run
         self._caller = scope.parent or scope
-        self.arguments = self._asked = arguments
-        self._unedited: Json | None = None
         self.id = digest(self.run.record.number, self.run.record.started, scope.key, size=12)
+        self.clearance = Clearance(tool, policy, scope, arguments, self.id)
         self.remark = ""  # what a model must be told beside the result
-        self._rounds = 0
-        self._cleared: set[str] | None = None  # once past the gate: the rivals known at the time
-        self._checked: Json | None = None
-        self._objection = ""  # why the last approval cannot be used
         self._committed = False
         self._attempt: asyncio.Future[Any] | None = None
         self._trouble = "Its process stopped before the result was saved."
+
+    @property
+    def arguments(self) -> Json:
+        return self.clearance.arguments
 
     async def shielded(self, work: Coroutine[Any, Any, Json]) -> Json:
         """A write that has started, or waits for a person, outlives a cancelled caller."""
@@ -80,19 +78,14 @@ class WriteCall:
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
-            if not self._committed:
+            if not (self._committed or self.clearance.asked_a_person):
                 task.cancel()
             raise
 
     async def perform(self) -> Json:
         """The stored result. Raises ToolError if the write definitely did not happen."""
         never_replay_inside(self.scope)
-        for gate in self.run.replay.gates.get(self.scope.key, ()):
-            await self._obey(gate)  # decisions stand, whatever the gate would say today
-        for item in self.run.items.values():
-            settled = item.kind == "unknown" and item.details["key"] == self.scope.key
-            if settled and item.decision and item.id not in self.run.replay.decisions:
-                self._note_decision(item.id, item.decision)
+        await self.clearance.recall()
         own = Write(self.id, self.run.record.id, self.tool.name, {}, "undone")
         if self.scope.key in self.run.replay.intents:
             own = await self._reload(own)
@@ -104,7 +97,7 @@ class WriteCall:
         if own.id != self.id:
             self.remark = "This was already done earlier, and was not repeated. Its result was:"
             return stored | {"reused": own.run}
-        if self.arguments != self._asked and self.arguments is not self._asked:
+        if self.clearance.edited:
             self.remark = f"A reviewer changed the arguments to {as_text(self.arguments)}. "
         if own.outcome.get("found_by") and own.result is None:
             self.remark += "This did happen, but its result is not known."
@@ -124,17 +117,8 @@ class WriteCall:
                     await self._wait_for_twin(twin)
                     continue
             await require_recorded_writes(self.run, self.run.patience)
-            try:
-                await self._check()
-            except ToolError as error:
-                if self._unedited is None:
-                    raise
-                self._refuse_edit(self._unedited, error)
-                continue
-            if self._cleared is None or any(w.id not in self._cleared for w in rivals):
-                await self._obey(await self._gate(rivals))
-                continue  # an edit may have changed the key, and time has passed
-            return await self._execute(own, claim)
+            if await self.clearance.passes(rivals):
+                return await self._execute(own, claim)
 
     def _claim(self) -> str | None:
         if not self.policy.once_per:
@@ -151,136 +135,7 @@ class WriteCall:
     def _is_twin(self, write: Write) -> bool:
         """A namesake from another module holds the key too, but only a person can call it one."""
         same_tool = (write.tool, write.origin) == (self.tool.name, self.tool.origin)
-        return same_tool and self._same(write.arguments)
-
-    def _same(self, recorded: Any) -> bool:
-        try:
-            return identity(self.tool.validate(as_text(recorded))) == identity(self.arguments)
-        except ToolError:
-            return False
-
-    async def _check(self) -> None:
-        check = self.policy.check
-        if check is None or self._checked is self.arguments:
-            return
-        self.scope.no_writes = f"the check of {self.tool.name}"
-        objection = await self._in_time(check.objection(check.pick(self.arguments), self.scope))
-        if objection:
-            raise ToolError(objection)
-        self._checked = self.arguments
-
-    async def _in_time(self, work: Coroutine[Any, Any, Any]) -> Any:
-        """Run a check or a gate. If it hangs or raises, there is no write."""
-        try:
-            return await asyncio.wait_for(work, self.tool.seconds(self.scope.limits))
-        except ToolError:
-            raise
-        except Exception as error:
-            raise ToolError(f"Nothing was done, because a check failed: {error!r}") from error
-
-    async def _gate(self, rivals: list[Write]) -> Json:
-        approve, name, totals = self.policy.approve, self.tool.name, self.run.totals
-        reasons = [self._objection]
-        if isinstance(approve, Callee):
-            needed = await self._in_time(approve.call(approve.pick(self.arguments), self.scope))
-            reasons.append("" if needed is False else "its gate asks for a person")
-        elif isinstance(approve, Above):
-            reasons.append(approve.reason(self.arguments, totals.others(name, self.scope.key)))
-        elif approve:
-            reasons.append("every call needs approval")
-        for rival in rivals:
-            key = ", ".join(self.policy.once_per)
-            reasons.append(
-                f"run {rival.run} already called {call_text(name, rival.arguments)} for this {key}"
-            )
-        if any(map(self._same, totals.rejected(name))):
-            reasons.append("this call was rejected before")
-        reason = "; ".join(filter(None, reasons))
-        gate = {
-            "arguments": jsonable(self.arguments),
-            "reason": reason,
-            "item": digest(self.id, self._rounds, size=6) if reason else None,
-            "rivals": [rival.id for rival in rivals],
-        }
-        self._caller.raise_if_halted()
-        self.scope.add("gate", gate)
-        return gate
-
-    async def _obey(self, gate: Json) -> None:
-        # The record wins over an edit that was refused, and over a default such as a fresh uuid.
-        self.arguments, self._unedited = self._changed(gate["arguments"]), None
-        self._asked = self._asked if self._rounds else self.arguments
-        self._rounds += 1
-        self._cleared, self._objection = set(gate["rivals"]), ""
-        if not gate["item"]:
-            return
-        decision = await self._decision(self._item(gate["item"], "approval", gate["reason"]))
-        if decision["verdict"] == "rejected":
-            raise Rejected(
-                f"A reviewer rejected this call: {decision.get('reason') or 'no reason given'}."
-            )
-        if decision["verdict"] != "approved":
-            self.run.root.stop(Halt(f"Nobody decided on {self.tool.name} in time.", "expired"))
-        if edit := decision.get("edit"):
-            self._unedited = self.arguments
-            try:
-                self.arguments = self._changed(edit)
-            except ToolError as error:
-                self._refuse_edit(self._unedited, error)
-
-    def _changed(self, values: Json) -> Json:
-        """The arguments with these JSON values. The others stay the very objects that they were."""
-        now, redact = jsonable(self.arguments), self.run.lease.redact
-        if not (names := [n for n in now if n in values and redact(now[n]) != redact(values[n])]):
-            return self.arguments
-        valid = self.tool.validate(as_text(now | {name: values[name] for name in names}))
-        return self.arguments | {name: valid[name] for name in names}
-
-    def _refuse_edit(self, unedited: Json, error: ToolError) -> None:
-        """Ask the person again: they approved neither the first call nor a failure."""
-        self.arguments, self._unedited = unedited, None
-        self._cleared, self._objection = None, f"the last edit was refused: {error}"
-
-    async def _decision(self, item: Item) -> Json:
-        run, self._committed = self.run, True
-        if item.id in run.replay.decisions:
-            return run.replay.decisions[item.id]
-        if (known := run.items.get(item.id)) and known.decision:
-            decision = known.decision
-        elif run.options.approver:
-            answer = run.options.approver(item)
-            answer = await answer if inspect.isawaitable(answer) else answer
-            if not isinstance(answer, bool):
-                run.abort(
-                    SetupError(f"An approver returns True or False, and this one gave {answer!r}.")
-                )
-            decision = {
-                "verdict": "approved" if answer else "rejected",
-                "by": "approver",
-                "at": time.time(),
-            }
-        else:
-            await run.wait_for_person(self.scope, item)
-        self._note_decision(item.id, decision)
-        return decision
-
-    def _note_decision(self, item: str, decision: Json) -> None:
-        who = {"by": "person", "who": decision.get("by")}
-        self.scope.add("decision", {**decision, **who, "item": item})
-
-    def _item(self, id: str, kind: Any, reason: str, **details: Any) -> Item:
-        details |= {"key": self.scope.key, "tool": self.tool.fingerprint}
-        arguments, expires = jsonable(self.arguments), self.policy.expires
-        return Item(
-            id,
-            self.run.record.id,
-            kind,
-            reason,
-            self.tool.name,
-            arguments,
-            details,
-            expires=expires,
-        )
+        return same_tool and self.clearance.same(write.arguments)
 
     async def _execute(self, own: Write, claim: str | None) -> Write:
         run, scope, seconds = self.run, self.scope, self.tool.seconds(self.scope.limits)
@@ -289,7 +144,7 @@ class WriteCall:
         doubted = own.attempt > 0 and not own.outcome  # an earlier attempt may have happened
         write = replace(own, arguments=jsonable(self.arguments), attempt=own.attempt + 1)
         write.origin = self.tool.origin
-        write.deadline, known = time.time() + seconds, self._cleared or ()
+        write.deadline, known = time.time() + seconds, self.clearance.rivals or ()
         scope.add(
             "intent", {"arguments": write.arguments, "attempt": write.attempt, "write": self.id}
         )
@@ -380,7 +235,7 @@ class WriteCall:
             return
         id = digest(self.id, write.id, write.attempt, size=6)
         reason = f"Nobody knows whether this happened. {trouble}"
-        item = self._item(id, "unknown", reason, write=write.id, attempt=write.attempt)
+        item = self.clearance.item(id, "unknown", reason, write=write.id, attempt=write.attempt)
         await self.run.wait_for_person(self.scope, item)
 
     async def _reconcile(self, reconcile: Callee, write: Write) -> bool:
@@ -388,7 +243,7 @@ class WriteCall:
             # A request that is still on its way looks like one that was never sent.
             too_soon = write.deadline - time.time()
             try:
-                found = await self._in_time(
+                found = await self.clearance.in_time(
                     reconcile.call(reconcile.pick(self.arguments), self.scope)
                 )
             except ToolError as error:

@@ -19,6 +19,7 @@ from turnout.runtime.flow import as_design
 from turnout.runtime.gate import Above
 from turnout.runtime.limits import UNSET, Limits
 from turnout.runtime.places import Place
+from turnout.runtime.targets import locate
 from turnout.runtime.tool import Tool
 from turnout.study.outline import Outline, Part
 from turnout.study.recent import Recent, recent
@@ -68,7 +69,8 @@ async def audit(
     last: int = 1000,
 ) -> Audit:
     """Read a design's bounds, and its `last` real runs if there are any. Nothing is run."""
-    outline = Outline(as_design(design))
+    locate(found := as_design(design))
+    outline = Outline(found)
     root, walked = outline.root, list(outline.root.walk())
     parts = [part for _, part in walked]
     tools = {id(part.thing): part.thing for part in parts if part.kind == "write"}.values()
@@ -83,9 +85,9 @@ async def audit(
     files |= {row["file"] for row in limits if "file" in row}
     files |= {place[0] for tool in tools if (place := _gate_place(tool))}
     contents = sorted(Path(file).read_bytes() for file in files if os.path.isfile(file))
-    record = await recent(open_journal(journal, create=False), root.name, last)
+    record = await recent(open_journal(journal, create=False), found.label, last)
     return Audit(
-        root.name,
+        found.label,
         [_step(depth, part) for depth, part in walked],
         [_write(tool) for tool in tools],
         [{name: value for name, value in row.items() if name != "file"} for row in limits],

@@ -12,8 +12,8 @@ import os
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -146,22 +146,32 @@ async def drill(
     """
     found, tape = as_design(design), _SameReplies()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        read = _blaming("The function that reads the state")(state or _attributes)
         db = SQLite(os.path.join(folder, "drill.db"))
 
         async def attempt(boundaries: int | None) -> _Outcome:
             make = world or found.deps
-            deps = make() if callable(make) else make
-            deps = await deps if inspect.isawaitable(deps) else deps
+            with _blaming("The function that makes the world"):
+                deps = make() if callable(make) else make
+                deps = await deps if inspect.isawaitable(deps) else deps
             options = Options("drill", model, deps, space=os.urandom(8).hex(), tape=tape)
             options.writes, options.why_no_writes = bool(world or writes), NO_WORLD
             options.approver = lambda item: True
-            return await _run(found, input, options, db, boundaries, state or _attributes)
+            return await _run(found, input, options, db, boundaries, read)
 
         clean, again = await attempt(None), await attempt(None)
         judge = _Judge(clean, again)
         cuts = [judge.cut(await attempt(number)) for number in range(clean.boundaries)]
     made = [call_text(write.tool, write.arguments) for write, *_ in clean.made]
     return Drill(found.name, judge.status, made, judge.compares_world, cuts)
+
+
+@contextmanager
+def _blaming(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise SetupError(f"{what} raised {type(error).__name__}: {error}") from error
 
 
 async def _run(

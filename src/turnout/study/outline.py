@@ -147,12 +147,21 @@ class Outline:
                 self.unseen[place] = f"{ast.unparse(node.func)}(), which passes no gate"
         in_a_tool = any(isinstance(outer, Tool) and not outer.delegates for outer in self._open)
         if isinstance(node, ast.Await) and not site.caller and not in_a_tool:
-            awaited = node.value.func if isinstance(node.value, ast.Call) else node.value
-            if _value(awaited, site.names) is _UNKNOWN:
-                self.unseen.setdefault(place, f"what {ast.unparse(awaited)[:40]} is")
+            self._note_unknown(node.value, site, place)
+        if isinstance(node, ast.Call) and not site.caller and not in_a_tool and _starts_tasks(node):
+            for argument in node.args[: None if _name(node) == "gather" else 1]:
+                self._note_unknown(argument, site, place)
         in_loop = in_loop or isinstance(node, _LOOPS + _COMPREHENSIONS)
         for inner in ast.iter_child_nodes(node):
             yield from self._visit(inner, site, in_loop)
+
+    def _note_unknown(self, awaited: ast.expr, site: _Site, place: Place) -> None:
+        while isinstance(awaited, ast.Starred | ast.ListComp | ast.GeneratorExp):
+            awaited = awaited.value if isinstance(awaited, ast.Starred) else awaited.elt
+        if isinstance(awaited, ast.Call):
+            awaited = awaited.args[0] if _name(awaited) == "map" else awaited.func
+        if _value(awaited, site.names) is _UNKNOWN:
+            self.unseen.setdefault(place, f"what {ast.unparse(awaited)[:40]} is")
 
     def _own_call(
         self, node: ast.Call, called: Any, site: _Site, place: Place, in_loop: bool
@@ -170,6 +179,14 @@ class Outline:
         yield Part(
             kind, options.get("name") or words, "code", place, None, in_loop, options, checks
         )
+
+
+def _name(call: ast.Call) -> str:
+    return ast.unparse(call.func).rpartition(".")[2]
+
+
+def _starts_tasks(call: ast.Call) -> bool:
+    return _name(call) in ("gather", "create_task", "wait_for", "wait", "as_completed", "shield")
 
 
 def _is_followed(fn: FunctionType) -> bool:

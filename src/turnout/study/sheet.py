@@ -30,6 +30,8 @@ def headline(audit: Audit) -> list[str]:
     cost = "not bounded" if audit.worst_cost is None else f"${audit.worst_cost:,.2f}"
     alone = [f"{w['tool']} ({w['ceiling']})" for w in audit.writes if w["unattended"]]
     nothing = "Every write needs a person." if audit.writes else "No write was found."
+    if audit.unseen:
+        nothing += f" But {len(audit.unseen)} of its calls could not be followed."
     return [
         f"With no person, it can call {', '.join(alone)}." if alone else nothing,
         f"A run is allowed {audit.most_calls} model calls.",
