@@ -10,6 +10,9 @@ _HOMES = {
     "Costs": "economics.costs",
     "SetupError": "errors",
     "TurnoutError": "errors",
+    "MCP": "integrations.mcp",
+    "outside": "integrations.outside",
+    "Command": "integrations.outside_command",
     "Event": "journal.records",
     "Item": "journal.records",
     "Attachment": "models.messages",
@@ -42,12 +45,16 @@ _HOMES = {
     "Case": "study.cases",
     "Judge": "study.judge",
     "Study": "study.study",
+    "analyze": "traces.analysis.analyzer",
 }
 
 if TYPE_CHECKING:
     from turnout.economics.costs import Costs as Costs
     from turnout.errors import SetupError as SetupError
     from turnout.errors import TurnoutError as TurnoutError
+    from turnout.integrations.mcp import MCP as MCP
+    from turnout.integrations.outside import outside as outside
+    from turnout.integrations.outside_command import Command as Command
     from turnout.journal.records import Event as Event
     from turnout.journal.records import Item as Item
     from turnout.models.messages import Attachment as Attachment
@@ -80,6 +87,7 @@ if TYPE_CHECKING:
     from turnout.study.cases import Case as Case
     from turnout.study.judge import Judge as Judge
     from turnout.study.study import Study as Study
+    from turnout.traces.analysis.analyzer import analyze as analyze
 else:
     __all__ = sorted(_HOMES)
 

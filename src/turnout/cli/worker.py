@@ -2,6 +2,7 @@ import asyncio
 import os
 import signal
 import sys
+from typing import Any
 
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.errors import TurnoutError
@@ -33,7 +34,7 @@ async def command(
         raise TurnoutError("Name a queue and a target: turnout worker app.py:support --queue main")
     if min(concurrency, sweep_seconds) <= 0 or drain_seconds < 0:
         raise TurnoutError("--concurrency and the times in seconds must be above zero.")
-    loaded = [load(target, (Design, Study), functions=True) for target in targets]
+    loaded: list[Any] = [load(target, (Design, Study), functions=True) for target in targets]
     stop = asyncio.Event()
 
     async def until_stopped() -> None:

@@ -21,7 +21,7 @@ CREATE TABLE runs (
     input TEXT NOT NULL, status TEXT NOT NULL, summary TEXT NOT NULL,
     started DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
     owner TEXT, lease DOUBLE PRECISION NOT NULL, due INTEGER NOT NULL, UNIQUE (id, space));
-CREATE INDEX runs_by_status ON runs (space, status, n);
+CREATE INDEX runs_by_status ON runs (status, n);
 CREATE INDEX real_runs ON runs (n) WHERE space = '';
 CREATE INDEX due_runs ON runs (n) WHERE due = 1;
 CREATE TABLE events (

@@ -9,8 +9,10 @@ Place = tuple[str, int]
 
 
 def users_line() -> Place:
-    """The file and line of the nearest caller outside Turnout."""
+    """The file and line of the nearest caller outside Turnout, or of a module of ours at its top."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("turnout."):
+        if frame.f_code.co_name == "<module>":
+            break
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
