@@ -33,8 +33,8 @@ MAX_TOKENS = 1024
 QUANTIZATION = "Q8_0"
 TEMPERATURE = 0.3
 # On a CPU the engine never empties its cache of prompts, and a study would fill any machine.
-# So it is started afresh once it has grown by this share of the machine's memory.
-MOST_GROWTH = 0.4
+# So it is started afresh once the cache has taken this share of the memory that was free for it.
+MOST_GROWTH = 0.5
 SAMPLING = (
     "temperature",
     "top_p",

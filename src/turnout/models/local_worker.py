@@ -194,8 +194,10 @@ def _gist(error: Exception) -> str:
     return " ".join(before_backtrace.split())[:240].rstrip(".") or type(error).__name__
 
 
-def _memory_share() -> float:
-    return psutil.Process().memory_percent() / 100
+def _growth(loaded: int) -> float:
+    """The share that this process has taken, since it loaded, of the memory it could take."""
+    taken = max(psutil.Process().memory_info().rss - loaded, 1)
+    return taken / (taken + psutil.virtual_memory().available)
 
 
 def serve(weights: str, quantization: str) -> None:
@@ -230,13 +232,13 @@ def serve(weights: str, quantization: str) -> None:
     except SetupError as error:
         send(fault="SetupError", message=str(error))
         return listener.join()
-    loaded = _memory_share()
+    loaded = psutil.Process().memory_info().rss
     send(ready=True)
     while True:
         job, stop = jobs.get()
         try:
             reply = engine.answer(job, lambda text: send(text=text), stop)
-            send(reply=reply.to_json(), growth=_memory_share() - loaded)
+            send(reply=reply.to_json(), growth=_growth(loaded))
         except RequestRejected as error:
             send(fault=type(error).__name__, message=str(error))
 
