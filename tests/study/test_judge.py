@@ -113,3 +113,13 @@ def test_the_command_checks_a_studys_judge_for_later_reports(turnout, tmp_path):
     assert json.loads(lenient.stdout)["passed"]
     notes = json.loads(turnout("compare", "study.py", "--json").stdout)["notes"]
     assert any("passed its check, at 80%" in note for note in notes)
+
+
+async def test_a_check_cut_short_by_its_cap_keeps_no_score(tmp_path):
+    model = ScriptedModel(lambda _: {"reason": "", "passes": True}, price=Price(100, 100))
+    model.max_tokens = 10
+    judge = Judge("It is polite.", model=model, folder=tmp_path)
+    known = [Known("Hi", f"Answer {n}", good=n % 2 == 0) for n in range(40)]
+    with pytest.raises(TurnoutError, match=r"unfinished.*Raise --max-dollars"):
+        await judge.check(known, max_dollars=0.1)
+    assert 0 < len(model.requests) < 40 and "UNCHECKED" in judge.note()

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from turnout import Example, TurnoutError
+from turnout import Example, Price, TurnoutError
 from turnout.economics.intervals import corrected_share
 from turnout.study.cases import read_cases
 from turnout.study.survey import survey
@@ -74,6 +74,33 @@ async def test_labels_that_name_no_off_path_kind_are_not_read_as_zero():
     assert (await survey(rows, ["billing"], label_column="path")).off_path.value == 0.5
 
 
+@pytest.mark.parametrize("slip", ["biling", "Billnig", "billings", "bilLong", "bugs"])
+async def test_a_misspelt_label_is_refused_rather_than_counted_as_off_path(slip):
+    rows = [{"input": "x", "path": label} for label in ["billing", "bug"] * 3 + [slip]]
+    with pytest.raises(TurnoutError, match=f'"{slip}" is one letter from the path "b'):
+        await survey(rows, PATHS, label_column="path")
+    with pytest.raises(TurnoutError, match="one letter"):
+        await survey(["bug"], PATHS, model=sorter(), examples=[Example("x", slip)])
+
+
+async def test_a_common_label_or_another_number_is_not_taken_for_a_misspelling():
+    labels = ["time", "timer", "tier 1"] * 3 + ["tier 2"]
+    rows = [{"input": "x", "path": label} for label in labels]
+    assert (await survey(rows, ["time", "tier 1"], label_column="path")).off_path.value == 0.4
+
+
+async def test_a_survey_cut_short_by_its_cap_is_still_a_fair_sample():
+    model = ScriptedModel(lambda r: r.messages[-1].text, price=Price(input=100, output=100))
+    model.max_tokens = 10
+    requests = ["billing"] * 200 + ["none"] * 200
+    found = await survey(requests, PATHS, model=model, max_dollars=0.3)
+    assert found.usage.cost <= 0.3 and 10 < len(found.requests) == len(model.requests) < 200
+    assert found.off_path.low < 0.5 < found.off_path.high
+    assert (found.unsorted, "stopped short" in found.notes[0]) == (0, True)
+    with pytest.raises(TurnoutError, match="Raise --max-dollars"):
+        await survey(requests, PATHS, model=model, max_dollars=0)
+
+
 async def test_a_request_with_no_usable_answer_is_counted_apart():
     found = await survey(
         ["billing a", "none b", "maybe c"],
@@ -116,7 +143,7 @@ async def test_the_sorted_requests_become_cases_that_keep_their_columns(tmp_path
 
 
 def test_the_command_surveys_a_label_column_and_never_overwrites_its_input(turnout, tmp_path):
-    (tmp_path / "in.csv").write_text("text,kind\na,billing\nb,billing\nc,billing\n\x1b[2J,misc\n")
+    (tmp_path / "in.csv").write_text("text,kind\nI was charged twice,billing\nb,billing\nc,billing\n\x1b[2J,misc\n")
     given = ["survey", "in.csv", "--label-column", "kind", "--path", "billing=money"]
     assert "Pass --input-column text" in turnout(*given, code=2).stderr
     given += ["--input-column", "text"]

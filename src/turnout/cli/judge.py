@@ -22,6 +22,7 @@ def command(
     *,
     at_least: float = 0.9,
     concurrency: int = 8,
+    max_dollars: float | None = None,
     record: Path | None = None,
     replay: Path | None = None,
     json: JsonFlag = False,
@@ -33,6 +34,7 @@ def command(
         known: A table with the columns input, answer, good (yes or no) and, if wanted, expected.
         at_least: The share of good answers, and of bad ones, that the judge must get right.
         concurrency: How many answers are judged at once.
+        max_dollars: Stop before model fees could pass this.
         record: Keep each model reply in this file.
         replay: Take each model reply from this file.
     """
@@ -42,6 +44,7 @@ def command(
             known,
             at_least=at_least,
             concurrency=concurrency,
+            max_dollars=max_dollars,
             record=record,
             replay=replay,
             progress=bar.progress,

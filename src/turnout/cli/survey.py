@@ -24,6 +24,7 @@ def command(
     sample: int | None = None,
     out: Path | None = None,
     concurrency: int = 8,
+    max_dollars: float | None = None,
     record: Path | None = None,
     replay: Path | None = None,
     json: JsonFlag = False,
@@ -42,6 +43,7 @@ def command(
         sample: Take this many requests at random. A model gets 1,000 unless you say otherwise.
         out: Write the surveyed requests as cases, with off_path filled in.
         concurrency: How many requests are sorted at once.
+        max_dollars: Stop before model fees could pass this.
         record: Keep each model reply in this file. Run again, it pays only for what is missing.
         replay: Take each model reply from this file.
     """
@@ -62,6 +64,7 @@ def command(
             examples=read_examples(examples, input_column, label_column) if examples else (),
             sample=sample,
             concurrency=concurrency,
+            max_dollars=max_dollars,
             record=record,
             replay=replay,
             progress=bar.progress,

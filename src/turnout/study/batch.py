@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypedDict, TypeVar
 
-from turnout.economics.costs import counted, dollars
+from turnout.economics.costs import counted, dollars, number
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.store import JournalLike
 from turnout.models.messages import Usage
@@ -18,6 +18,7 @@ from turnout.models.recording import Recording
 from turnout.runtime.design import Design
 from turnout.runtime.run import start
 from turnout.runtime.state import Options
+from turnout.study.meter import CapReached, Meter, Wallet
 from turnout.study.tables import PathLike
 
 T = TypeVar("T")
@@ -28,12 +29,14 @@ class BatchOptions(TypedDict, total=False):
     """
     Attributes:
         concurrency: How many requests are in flight.
+        max_dollars: Stop before model fees could pass this.
         record: Keep each reply in this file. Run again, it pays only for what the file lacks.
         replay: Take each reply from this file.
         progress: Called with how many are done, of how many, and the dollars spent.
     """
 
     concurrency: int
+    max_dollars: float | None
     record: PathLike | None
     replay: PathLike | None
     journal: JournalLike
@@ -47,6 +50,7 @@ class Batch:
     outputs: dict[str, Any]
     failures: dict[str, str]
     outage: str  # the reason, if a provider that stayed down was among them
+    capped: str  # if the spending cap left some inputs untried, what to tell the user
     usage: Usage
     spoke: str  # which model, and whether live or recorded
 
@@ -62,13 +66,23 @@ async def run_batch(
     space = f"{design.name}-{os.urandom(6).hex()}"
     outputs: dict[str, Any] = {}
     failures: dict[str, str] = {}
-    used, outage = Usage(), ""
+    used, outage, capped = Usage(), "", ""
+    cap = None if recording and recording.replaying else options.get("max_dollars")
+    wallet = Wallet(None if cap is None else number("max_dollars", cap))
 
     async def work(key: str) -> None:
-        nonlocal used, outage
+        nonlocal used, outage, capped
+        if capped:
+            return
         tape = recording.tape(design.name, model.name, key, 0) if recording else None
-        run = Options(f"{space}-{key}", model, journal=journal, space=space, tape=tape)
-        result = await start(design, inputs[key], run)
+        run = Options(
+            f"{space}-{key}", model, journal=journal, space=space, tape=Meter(wallet, tape)
+        )
+        try:
+            result = await start(design, inputs[key], run)
+        except CapReached as next_call:
+            capped = f"The cap is {dollars(wallet.cap or 0)}, and {next_call}. Raise --max-dollars."
+            return
         if result.status == "done":
             outputs[key] = result.output
         else:
@@ -84,7 +98,10 @@ async def run_batch(
             progress(len(outputs) + len(failures), len(inputs), used.cost or 0.0)
 
     await in_parallel(work, inputs, concurrency)
-    return Batch(outputs, failures, outage, used, f"{model.name}, {_how(model, recording)}")
+    if capped and not outputs:
+        raise TurnoutError(capped)
+    spoke = f"{model.name}, {_how(model, recording)}"
+    return Batch(outputs, failures, outage, capped, used, spoke)
 
 
 async def in_parallel(

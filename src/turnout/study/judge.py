@@ -167,6 +167,8 @@ class Judge:
         batch = await run_batch(self._agent, questions, self.model, options)
         if batch.outage:
             raise TurnoutError(f"The check is void, so run it again. {batch.outage}")
+        if batch.capped:
+            raise TurnoutError(f"The check is unfinished, so no score is kept. {batch.capped}")
         misses = []
         for place, each in enumerate(answers, 1):
             ruling = batch.outputs.get(str(place))

@@ -145,6 +145,7 @@ async def survey(
     labels = [_label(row, label_key) for row in table.rows]
     described = _described(paths, labels)
     names = {_key(name): name for name in described}
+    _refuse_misspelt([*labels, *(str(example.output) for example in examples)], names)
     known = [label and names.get(_key(label), NONE) for label in labels]
     if label_column and not any(known):
         raise TurnoutError(f'"{label_column}" is blank in every row. Label some, or leave it out.')
@@ -156,10 +157,15 @@ async def survey(
     guesses: dict[str, str] = {}
     notes, usage, source = [], Usage(), f'by the column "{label_column}"'
     if by_model:
-        inputs = {str(place + 1): text for place, text in texts.items()}
+        # What a cap cuts off must be a random part, and files are often sorted by kind or date.
+        order = chosen if options.get("max_dollars") is None else _shuffled(known)
+        inputs = {str(place + 1): texts[place] for place in order if place in texts}
         batch = await run_batch(_sorter(described, names, examples), inputs, model, options)
         guesses, usage, source = batch.outputs, batch.usage, f"by {batch.spoke}"
         notes += [f"One failure: {reason}" for reason in [*batch.failures.values()][:1]]
+        if batch.capped:
+            chosen = [p for p in chosen if str(p + 1) in guesses or str(p + 1) in batch.failures]
+            notes.append(f"The survey stopped short. {batch.capped}")
     found = [Sorted(texts[p], known[p], guesses.get(str(p + 1)), table.rows[p]) for p in chosen]
     counts = Counter(request.guess if by_model else request.label for request in found)
     unsorted = counts.pop(None, 0)
@@ -237,6 +243,26 @@ def _key(label: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", label)).casefold()
 
 
+def _refuse_misspelt(labels: Sequence[str | None], names: Mapping[str, str]) -> None:
+    """A slip would count as off-path. A label about as common as its look-alike is no slip."""
+
+    def slips(key: str) -> set[str]:
+        return {key, *(key[:at] + key[at + 1 :] for at, c in enumerate(key[:60]) if c.isalpha())}
+
+    spellings = Counter(filter(None, labels))
+    counts = Counter(map(_key, spellings.elements()))
+    near = {slip: key for key in names for slip in slips(key) if len(slip) > 2}
+    for label in spellings:
+        if (key := _key(label)) in names or key in _NO_PATH:
+            continue
+        for path in sorted(near[slip] for slip in slips(key) if slip in near):
+            if not 0 < counts[path] < 2 * counts[key]:
+                raise TurnoutError(
+                    f'The label "{label:.60}" is one letter from the path "{names[path]}". '
+                    f'Correct the spelling, or write "{NONE}" if those requests fit no path.'
+                )
+
+
 def _described(
     paths: Mapping[str, str] | Sequence[str], labels: list[str | None]
 ) -> dict[str, str]:
@@ -261,13 +287,18 @@ def _described(
 
 
 def _sample(labels: Sequence[str | None], size: int | None) -> list[int]:
-    places = [*range(len(labels))]
     if size is None:
-        return places
+        return [*range(len(labels))]
     if type(size) is not int or size < 1:
         raise TurnoutError(f"sample must be a whole number from 1, not {size!r}.")
+    return sorted(_shuffled(labels)[:size])
+
+
+def _shuffled(labels: Sequence[str | None]) -> list[int]:
+    """Every place in a random order, the labelled ones first."""
+    places = [*range(len(labels))]
     random.Random(0).shuffle(places)
-    return sorted(sorted(places, key=lambda place: not labels[place])[:size])
+    return sorted(places, key=lambda place: not labels[place])
 
 
 def _sorter(
