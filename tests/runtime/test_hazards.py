@@ -191,3 +191,12 @@ async def test_two_agents_with_no_name_are_not_taken_for_each_other():
     with pytest.raises(TurnoutError, match="already exists"):
         await refunder.run("hi", id="ticket")
     assert (await audit(faq)).recent.runs == 1 and (await audit(refunder)).recent is None
+
+
+async def test_a_tool_that_is_down_reaches_its_limit_through_the_check_too():
+    async def checks(answer):
+        await receipt()
+
+    model = ScriptedModel([call("receipt"), "A guess.", "Another.", "A third."])
+    result = await Agent("Answer.", tools=[receipt], check=checks).run("", model=model)
+    assert (result.cause, result.usage.model_calls) == ("tool_failure", 3)

@@ -124,12 +124,12 @@ class Callee:
         value = await in_thread(blocking)
         return await value if inspect.isawaitable(value) else value
 
-    async def objection(self, arguments: dict[str, Any], scope: Scope) -> str | None:
+    async def objection(self, arguments: dict[str, Any], scope: Scope) -> ToolError | None:
         """Call this as a check: None or True passes, and False or a sentence fails."""
         try:
             verdict = await self.call(arguments, scope)
         except ToolError as error:
-            return str(error) or "It did not pass."
+            return error if str(error) else ToolError("It did not pass.")
         if verdict is None or verdict is True:
             return None
         if verdict is False:
@@ -138,12 +138,12 @@ class Callee:
                 if inspect.isroutine(self.fn)
                 else ""
             )
-            return (
+            return ToolError(
                 summary
                 or f"It did not pass the check {self.name.replace('<lambda>', '')}".strip() + "."
             )
         if isinstance(verdict, str):
-            return verdict or None
+            return ToolError(verdict) if verdict else None
         scope.run.abort(
             SetupError(
                 f"The check {self.name} returned a {type(verdict).__name__}. "

@@ -76,7 +76,7 @@ class Clearance:
         self.scope.no_writes = f"the check of {self.tool.name}"
         objection = await self.in_time(check.objection(check.pick(self.arguments), self.scope))
         if objection:
-            raise ToolError(objection)
+            raise ToolError(str(objection))
         self._checked = self.arguments
 
     async def in_time(self, work: Coroutine[Any, Any, Any]) -> Any:

@@ -157,18 +157,28 @@ class Loop:
 
     async def journal_check(self, name: str, value: Any, problem: str | None = None) -> str | None:
         check, replay = self.job.check, self.scope.run.replay
+        found = {} if problem is None else {"error": problem}
         with child("check", name, "") as scope:
             if scope.key in replay.results:
-                return (await replay.take(scope.key)).get("error")
-            if check and problem is None:
-                scope.no_writes = f"the check {name}"
-                wanted = [p.name for p in check.signature.parameters.values()]
-                required = sum(p.default is p.empty for p in check.signature.parameters.values())
-                given = dict(zip(wanted, [value, self.input][: max(required, 1)], strict=False))
-                problem = await check.objection(given, scope)
-                problem = problem and bounded(as_text(problem), 8_000)
-            await scope.finish("check", {} if problem is None else {"error": problem})
-        return problem
+                found = await replay.take(scope.key)
+            else:
+                if check and not found:
+                    found = await self.run_check(check, value, scope)
+                await scope.finish("check", found)
+        # A tool that is down counts toward its limit, whether the model or the check calls it.
+        if (tool := found.get("tool")) and self.toolbox.guard.after_turn([tool], []):
+            self.give_up(f"{tool} kept failing: {found['error']}", "tool_failure")
+        return found.get("error")
+
+    async def run_check(self, check: Callee, value: Any, scope: Scope) -> dict[str, str]:
+        scope.no_writes = f"the check {check.name}"
+        parameters = check.signature.parameters
+        required = sum(p.default is p.empty for p in parameters.values())
+        given = dict(zip(parameters, [value, self.input][: max(required, 1)], strict=False))
+        if (objection := await check.objection(given, scope)) is None:
+            return {}
+        error = bounded(as_text(str(objection)), 8_000)
+        return {"error": error, "tool": objection.tool} if objection.tool else {"error": error}
 
     async def recover(self, reply: Reply) -> None:
         if reply.stop == "refusal":

@@ -9,7 +9,7 @@ Place = tuple[str, int]
 
 
 def users_line() -> Place:
-    """The file and line of the nearest caller outside Turnout, or of a module of ours at its top."""
+    """The nearest caller outside Turnout, or at the top of one of its modules."""
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("turnout."):
         if frame.f_code.co_name == "<module>":
