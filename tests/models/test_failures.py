@@ -5,12 +5,13 @@ import json
 import sys
 import time
 import traceback
+from contextlib import closing
 
 import pytest
-from provider_server import KEY, PROVIDERS, Raw, Say, serving, sse
+from provider_server import FORMATS, KEY, PROVIDERS, Raw, Say, serving, sse
 
 from turnout.errors import SetupError
-from turnout.models import transport
+from turnout.models import retries, transport
 from turnout.models.messages import (
     ContextOverflow,
     Message,
@@ -54,6 +55,8 @@ async def test_a_passing_fault_is_tried_again_and_then_reported(server, fault):
     [
         (error(401), SetupError, "valid key"),
         (error(404), SetupError, "model's name"),
+        (error(200, type="not_found_error"), SetupError, "model's name"),
+        (error(404, "No endpoints found that can handle it"), SetupError, "require_parameters"),
         (Raw([{"error": {"message": "API key not valid."}}], 400), SetupError, "valid key"),
         (error(429, code="insufficient_quota"), OutOfCredit, "Add credit"),
         (error(429, "You have reached your spend limit"), OutOfCredit, "Add credit"),
@@ -257,3 +260,77 @@ def call(): return model.complete(Request("", [Message("user", "a" * 2**20)]))
     )
     assert (await process.communicate())[1] == b""
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "says"),
+    [
+        *((f"{name}:m", "has no key") for name in PROVIDERS if name != "ollama"),
+        (["ollama:m", "gemini:m"], "gemini:m has no key"),
+        (Model("anthropic:m", headers={"anthropic-beta": "new"}), "has no key"),
+        (Model("anthropic:m", api_key=KEY, reasoning=500), "1,024 or more"),
+        (Model("anthropic:m", api_key=KEY, reasoning=4000, max_tokens=4000), "below max_tokens"),
+        (Model("openai:m", api_key=KEY, reasoning=4000), "takes an effort"),
+        (Model("ollama:m", settings={"seed": object()}), "must be JSON"),
+        ("pydantic-ai:anthropic:m", "ANTHROPIC_API_KEY"),
+        ("pydantic-ai:nobody:m", "nobody"),
+    ],
+)
+async def test_a_mistake_in_set_up_is_found_with_no_request(model, says):
+    with pytest.raises(SetupError, match=says):
+        await resolve(model).check()
+
+
+@every_provider
+async def test_a_model_that_is_set_up_passes_its_check_with_no_request(server, provider):
+    await server.model(provider).check()
+    assert not server.requests
+
+
+@every_provider
+async def test_the_text_of_a_broken_stream_is_withdrawn(server, provider):
+    format = {"anthropic": "messages", "openai": "responses"}.get(provider, "completions")
+    _, events = FORMATS[format](Say("Pay 400"), [])
+    model, heard = server.model(provider, sse(*events[:-2]), Say("Whole")), []
+    await model.complete(HELLO, heard.append)
+    assert (heard[0], heard[-3:]) == ("Pay", ["", "Wh", "ole"])
+
+
+async def test_a_wait_of_zero_still_backs_off(server, caplog, monkeypatch):
+    monkeypatch.setattr(retries, "FIRST_WAIT", 0.1)
+    caplog.set_level("INFO", "turnout")
+    await server.model("chat", error(503, headers={"retry-after": "0"}), Say("ok")).complete(HELLO)
+    assert "again in 0.1 s" in caplog.text
+
+
+@pytest.mark.parametrize("ends", [True, False])
+async def test_a_stream_that_is_held_open_with_comments_does_not_hang(ends):
+    events = sse(*FORMATS["completions"](Say("ok"), [])[1]).body + "data: [DONE]\n\n"
+
+    async def hold_open(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+        writer.write(events.encode() if ends else b"")
+        with closing(writer):
+            while not writer.is_closing():
+                writer.write(b": still here\n\n")
+                await asyncio.sleep(0.05)
+
+    async with await asyncio.start_server(hold_open, "127.0.0.1", 0) as held:
+        url = f"http://127.0.0.1:{held.sockets[0].getsockname()[1]}"
+        model = Model("chat:m", base_url=url, timeout=600 if ends else 0.3, retries=0)
+        if ends:
+            assert (await model.complete(HELLO, print)).message.text == "ok"
+        else:
+            with pytest.raises(ProviderDown, match="nothing came"):
+                await model.complete(HELLO, print)
+
+
+async def test_credentials_in_settings_are_not_kept_with_the_model():
+    tool = {"type": "mcp", "authorization": "first-secret", "headers": {"X-Key": "other-secret"}}
+    model = Model("openai:m", settings={"tools": [tool], "prompt_cache_key": "support-desk"})
+    assert set(model.secrets()) == {"first-secret", "other-secret"}
+    saved = model.to_json()
+    assert "-secret" not in str(saved) and "support-desk" in str(saved)
+    with pytest.raises(SetupError, match="from Python"):
+        await Model.from_json(saved).complete(HELLO)

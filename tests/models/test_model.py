@@ -39,6 +39,12 @@ def test_settings_that_change_the_rates_change_the_price():
     assert hour.price.cache_write == 2 * hour.price.input
     flex = Model("openai:gpt-5", settings={"service_tier": "flex"})
     assert flex.price.output == price_of("openai:gpt-5").output / 2
+    fast = Model("anthropic:claude-opus-5", settings={"speed": "fast"})
+    assert fast.price.output == 2 * price_of("claude-opus-5").output
+
+
+def test_a_gemini_model_has_a_price_under_the_name_that_google_lists():
+    assert price_of("gemini:models/gemini-2.5-pro") == price_of("gemini:gemini-2.5-pro")
 
 
 def test_an_unknown_price_is_none_and_a_local_one_is_zero():
@@ -68,6 +74,9 @@ def test_the_context_is_the_published_one_or_ollamas_smallest(monkeypatch):
         (lambda: Model("chat:m", price=3), r"Price\(input="),
         (lambda: Model("chat:m", max_tokens=0), "max_tokens=0"),
         (lambda: Model("chat:m", timeout=float("nan")), "timeout"),
+        (lambda: Model("chat:m", reasoning=True), "takes an effort"),
+        (lambda: Model("chat:m", api_key=b"key"), "not a bytes"),
+        (lambda: Model("chat:m", headers={"X-Key": "key\n"}), "X-Key must be one line"),
         (lambda: Price(input=-1, output=1), "input=-1"),
         (lambda: Price(input=1, output=float("nan")), "output=nan"),
     ],

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import jsonschema
 import pytest
-from provider_server import KEY, PROVIDERS, Raw, Say, check_request, sse
+from provider_server import FORMATS, KEY, PROVIDERS, Raw, Say, check_request, sse
 from pydantic import BaseModel, Field
 
 from turnout.errors import SetupError, TurnoutError
@@ -144,7 +144,7 @@ async def test_a_schema_never_stops_a_local_server_from_calling_tools(server):
     assert format_of(await sent(server, "chat", typed(Bill, TOOLS), name="gpt-5"))["strict"]
 
 
-@every_provider
+@pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "ollama"])
 async def test_images_and_pdfs_are_sent_by_what_they_hold(server, provider, tmp_path):
     (tmp_path / "photo.jpg").write_bytes(b"\x89PNG really")
     files = (Attachment.from_file(tmp_path / "photo.jpg"), Attachment.from_bytes(b"%PDF-1.7"))
@@ -175,6 +175,7 @@ BUDGET = {"google": {"thinking_config": {"thinking_budget": 2000}}}
             {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}},
         ),
         ("anthropic", "none", {"thinking": {"type": "disabled"}}),
+        ("anthropic", 0, {"thinking": {"type": "disabled"}}),
         ("anthropic", 2000, {"thinking": {"type": "enabled", "budget_tokens": 2000}}),
         ("anthropic", 2000, {"max_tokens": 10_192}),
         ("openai", "high", {"reasoning": {"effort": "high"}}),
@@ -282,3 +283,78 @@ async def test_a_stream_is_read_whatever_its_line_ends_and_comments(server):
     model = server.model("chat", Raw(text, headers={"Content-Type": "text/event-stream"}))
     reply = await model.complete(Request("", HELLO), lambda _: None)
     assert (reply.message.text, reply.stop) == ("a\u2028é", "end")
+
+
+@pytest.mark.parametrize("tools", [(), TOOLS])
+@pytest.mark.parametrize("provider", ["anthropic", "openrouter"])
+async def test_the_one_hour_cache_is_asked_for_on_every_mark(server, provider, tools):
+    request, hour = Request("Long. " * 500, HELLO, tools), {"cache_control": {"ttl": "1h"}}
+    text = json.dumps(await sent(server, provider, request, name="anthropic/c", settings=hour))
+    whole = '"cache_control": {"type": "ephemeral", "ttl": "1h"}'
+    assert text.count("cache_control") == text.count(whole) == (2 if tools else 1)
+
+
+@pytest.mark.parametrize("listener", [None, print])
+@pytest.mark.parametrize("provider", ["openai", "chat"])
+async def test_a_call_is_priced_in_the_tier_that_served_it(server, provider, listener):
+    whole, events = FORMATS["responses" if provider == "openai" else "completions"](Say("ok"), [])
+    whole["service_tier"] = events[0]["service_tier"] = "default"
+    reply = sse(*events) if listener else Raw(whole)
+    model = server.model(provider, reply, name="gpt-5", settings={"service_tier": "priority"})
+    usage = (await model.complete(Request("", HELLO), listener)).usage
+    assert usage.cost == Model("openai:gpt-5").price.cost(usage) < model.price.cost(usage)
+
+
+async def test_the_default_cap_leaves_room_for_input_in_a_small_context(server):
+    body = await sent(server, "chat", price=Price(input=1, output=1), context_tokens=8192)
+    assert body["max_tokens"] == 2048
+
+
+@pytest.mark.parametrize("provider", ["openai", "chat"])
+async def test_openais_project_is_named_only_where_its_key_goes(server, monkeypatch, provider):
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "proj_1")
+    await sent(server, provider)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    await sent(server, provider)
+    await sent(server, provider, headers={"openai-project": "mine"})
+    named = [request.headers.getall("OpenAI-Project", []) for request in server.requests]
+    assert named == [[], ["proj_1"], ["mine"]]
+
+
+async def test_streamed_reasoning_is_taken_from_the_items_own_last_event(server):
+    whole, events = FORMATS["responses"](Say("ok", signature="abc"), [])
+    done = {"type": "response.output_item.done", "item": {**whole["output"][0]}}
+    del whole["output"][0]["encrypted_content"]
+    reply = await server.model("openai", sse(done, *events)).complete(Request("", HELLO), print)
+    assert reply.message.native["openai"][0]["encrypted_content"] == "abc"
+
+
+async def test_a_call_made_after_thinking_keeps_one_id_with_its_result(server):
+    whole, _ = FORMATS["messages"](Say(calls=[("look", "{}")], signature="s"), ["look:0"])
+    model = server.model("anthropic", Raw(whole), Say("ok"))
+    said = (await model.complete(Request("", HELLO))).message
+    await model.complete(Request("", [*HELLO, said, Message("tool", "x", call_id="look:0")]))
+    _, call, result = (turn["content"][-1] for turn in server.bodies[-1]["messages"])
+    assert call["id"] == result["tool_use_id"]
+
+
+async def test_ollama_gets_its_reasoning_back_and_no_pdf(server):
+    deltas = [{"reasoning": "Let me "}, {"reasoning": "see."}, {"content": "ok"}]
+    events = [{"choices": [{"delta": delta, "finish_reason": "stop"}]} for delta in deltas]
+    model = server.model("ollama", sse(*events))
+    said = (await model.complete(Request("", HELLO), print)).message
+    await model.complete(Request("", [*HELLO, said, *HELLO]))
+    assert server.bodies[-1]["messages"][1]["reasoning"] == "Let me see."
+    pdf = Message("user", attachments=(Attachment.from_bytes(b"%PDF-1.7"),))
+    with pytest.raises(SetupError, match="no PDFs"):
+        await model.complete(Request("", [pdf]))
+
+
+async def test_literals_of_mixed_types_are_sent_as_each_vendor_takes_them(server):
+    def answer(values):
+        shape = {"type": "object", "properties": {"pick": {"enum": values}}}
+        return Request("", HELLO, (), Schema("answer", "", shape))
+
+    schema = format_of(await sent(server, "openai", answer(["a", None])))["schema"]
+    assert schema["properties"]["pick"] == {"enum": ["a", None], "type": ["null", "string"]}
+    assert format_of(await sent(server, "anthropic", answer(["a", [1]]))) is None

@@ -49,3 +49,20 @@ def named_secrets(values: Mapping[str, str]) -> list[str]:
         for name, value in values.items()
         if re.search("auth|key|token|secret|password|cookie|sig", name, re.IGNORECASE)
     ]
+
+
+def settings_secrets(settings: object) -> list[str]:
+    """The credentials in a request's fields, such as those for a provider's own MCP tool."""
+    if isinstance(settings, list | tuple):
+        return [secret for each in settings for secret in settings_secrets(each)]
+    if not isinstance(settings, Mapping):
+        return []
+    found = []
+    for name, value in settings.items():
+        if str(name).endswith("headers") and isinstance(value, Mapping):
+            found += named_secrets({str(header): str(text) for header, text in value.items()})
+        elif isinstance(value, str) and re.search("authorization|api_?key", str(name), re.I):
+            found += named_secrets({name: value})
+        else:
+            found += settings_secrets(value)
+    return [secret for secret in found if secret]

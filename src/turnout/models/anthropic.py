@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 
+from turnout.errors import SetupError
 from turnout.models.messages import (
     Attachment,
     Json,
@@ -17,7 +18,7 @@ from turnout.models.messages import (
     Usage,
 )
 from turnout.models.schemas import closed, safe_name, told
-from turnout.models.wire import Wire, arguments_of, counts, dump
+from turnout.models.wire import Wire, arguments_of, cache_mark, counts, dump
 
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -77,6 +78,7 @@ class MessagesStream:
 
 class Messages(Wire):
     path = "/v1/messages"
+    marks_cache = True
     stream = MessagesStream
 
     def address(self) -> str:
@@ -92,11 +94,15 @@ class Messages(Wire):
         return (self.model.output_limit or 0) > _LONGEST_UNSTREAMED
 
     def fields(self, request: Request, stream: bool) -> Json:
-        model, mark = self.model, self._cache_mark()
+        model, mark = self.model, cache_mark(self.model)
         schema = request.output and closed(request.output, strict=False)
         config: Json = {"format": {"type": "json_schema", "schema": schema}} if schema else {}
         thinking: Json | None = None
         if isinstance(model.reasoning, int):
+            if not 1024 <= model.reasoning < (model.output_limit or 0):
+                raise SetupError(
+                    f"{model.name} takes a reasoning budget of 1,024 or more, below max_tokens."
+                )
             thinking = {"type": "enabled", "budget_tokens": model.reasoning}
         elif model.reasoning == "none":
             thinking = {"type": "disabled"}
@@ -116,15 +122,10 @@ class Messages(Wire):
             "output_config": config or None,
         }
 
-    def _cache_mark(self) -> Json | None:
-        default = {"type": "ephemeral"} if self.model.cache else None
-        mark: Json | None = self.model.settings.get("cache_control", default)
-        return mark and {"type": "ephemeral", **mark}
-
     def turns(self, request: Request) -> list[bytes]:
         messages = request.messages
         blocks = self.encoded(messages)
-        if not request.tools and len(messages) > 2 and (mark := self._cache_mark()):
+        if not request.tools and len(messages) > 2 and (mark := cache_mark(self.model)):
             # Worked examples, or a conversation so far, come again before the next question.
             *earlier, last = self.message(messages[-2])
             if last["type"] == "text":
@@ -202,7 +203,12 @@ def _sent_back(blocks: list[Json], message: Message) -> list[Json]:
                 return "signature" not in block or bool(block["signature"])
         return True
 
-    return [block for block in blocks if valid(block)]
+    # A result's id is made safe, so its call's must be too.
+    return [
+        block | {"id": safe_name(block["id"])} if block["type"] == "tool_use" else block
+        for block in blocks
+        if valid(block)
+    ]
 
 
 def _attachment(file: Attachment) -> Json:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 import secrets
-from typing import Any
+from typing import Any, ClassVar
 
 from turnout.errors import SetupError
 from turnout.models.faults import Fault
@@ -31,22 +32,24 @@ _STOPS: dict[str, Stop] = {
     "model_length": "context",
     "content_filter": "refusal",
 }
-# The reasoning that must go back: DeepSeek's, OpenRouter's and Gemini's.
-_SENT_BACK = ("reasoning_content", "reasoning_details", "extra_content")
+_TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
+_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-\d|o\d|chatgpt)")
 
 
 class ChatStream:
     def __init__(self) -> None:
-        self.texts: dict[str, list[str]] = {"content": [], "refusal": [], "reasoning_content": []}
+        self.texts: dict[str, list[str]] = {name: [] for name in _TEXTS}
         self.message: Json = {}
         self.calls: list[Json] = []
         self.open_calls: dict[int | None, Json] = {}
         self.finish: str | None = None
         self.usage: Json | None = None
+        self.tier: str | None = None
 
     def add(self, event: Json) -> str | None:
         self.usage = event.get("usage") or self.usage
+        self.tier = event.get("service_tier") or self.tier
         if not event.get("choices") or (choice := event["choices"][0]).get("index"):
             return None
         if choice.get("error"):
@@ -101,6 +104,7 @@ class ChatStream:
         return {
             "choices": [{"message": message, "finish_reason": self.finish}],
             "usage": self.usage,
+            "service_tier": self.tier,
         }
 
 
@@ -108,10 +112,19 @@ class Chat(Wire):
     path = "/chat/completions"
     needs_key = False
     stream = ChatStream
+    # The reasoning that must go back: DeepSeek's, OpenRouter's and Gemini's.
+    sent_back: ClassVar[tuple[str, ...]] = (
+        "reasoning_content",
+        "reasoning_details",
+        "extra_content",
+    )
 
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.openai = self.name == "chat" and bool(_OPENAI_MODEL.match(model.id))
+
+    def auth(self, key: str) -> dict[str, str]:
+        return super().auth(key) | (account(self.model) if self.name == "chat" else {})
 
     def fields(self, request: Request, stream: bool) -> Json:
         # OpenAI's new models reject max_tokens, and it is the only name that many servers know.
@@ -155,7 +168,7 @@ class Chat(Wire):
             text = [{"type": "text", "text": message.text}] if message.text else []
             item["content"] = [*map(self.attachment, message.attachments), *text]
         native = (message.native or {}).get(self.name, {})
-        item |= {name: native[name] for name in _SENT_BACK if name in native}
+        item |= {name: native[name] for name in self.sent_back if name in native}
         if message.calls:
             item["content"] = message.text or None
             item["tool_calls"] = [
@@ -186,7 +199,7 @@ class Chat(Wire):
         if choice.get("error") or choice.get("finish_reason") == "error":
             raise Fault(200, choice.get("error") or "the reply ended in an error")
         said = choice.get("message") or {}
-        native = {name: said[name] for name in _SENT_BACK if said.get(name)}
+        native = {name: said[name] for name in self.sent_back if said.get(name)}
         calls: dict[str, ToolCall] = {}
         for call in said.get("tool_calls") or ():
             id = str(call.get("id") or "")
@@ -227,6 +240,12 @@ def output_format(output: Schema) -> Json:
         "schema": schema or output.schema,
         "strict": bool(schema),
     }
+
+
+def account(model: Model) -> dict[str, str]:
+    """The headers that say which of OpenAI's organisations and projects pays."""
+    found = {header: os.environ.get(name, "").strip() for header, name in _ACCOUNT.items()}
+    return {} if model.withholds_key() else {header: v for header, v in found.items() if v}
 
 
 def effort(model: Model) -> str | None:

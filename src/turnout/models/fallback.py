@@ -24,6 +24,10 @@ class Fallback(Model):
         self.name = ",".join(model.name for model in models)
         self._down_until: dict[Model, float] = {}
 
+    async def check(self) -> None:
+        for model in self.models:  # or a spare's missing key would be found during an outage
+            await model.check()
+
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         faults: list[Exception] = []
         now = time.monotonic()

@@ -30,6 +30,7 @@ _RETRY_IN = re.compile(r"(?:try again in|retry in|retryDelay\W+) ?(\d+(?:\.\d+)?
 _STATUS_OF = (
     (429, re.compile("rate_limit|insufficient_quota")),
     (401, re.compile("authentication|permission")),
+    (404, re.compile("not_found_error|model_not_found")),
     (400, re.compile("invalid|context_length|policy|image|too_large|mismatch|billing")),
 )
 
@@ -93,6 +94,11 @@ class Fault(Exception):
     def _fix(self, model: Model) -> str:
         if self.status == 404 and model.provider == "ollama":
             return f"Fetch the model with `ollama pull {model.id}`."
+        if self.status == 404 and "No endpoints found that" in self.message:
+            return (
+                "None of its hosts takes all that was sent: tools, a schema, reasoning or settings."
+                ' Name another model, or pass settings={"provider": {"require_parameters": False}}.'
+            )
         if self.status == 407:
             return "Check the proxy's user name and password."
         if self.status in (404, 405) or self.status < 400:

@@ -160,6 +160,7 @@ class Reply:
     usage: Usage
     model: str = ""  # "provider:name" of the model that spoke
     seconds: float = 0.0
+    served: Json = field(default_factory=dict, compare=False)  # the modes it is billed in
 
     def to_json(self) -> Json:
         return {

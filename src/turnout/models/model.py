@@ -13,8 +13,14 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 from pydantic_core import to_jsonable_python
 
 from turnout.errors import SetupError
-from turnout.models.addresses import address_secrets, check_address, named_secrets, public_address
-from turnout.models.messages import Json, Reply, Request, Usage
+from turnout.models.addresses import (
+    address_secrets,
+    check_address,
+    named_secrets,
+    public_address,
+    settings_secrets,
+)
+from turnout.models.messages import Json, Reply, Request
 from turnout.models.prices import FREE, Price, listed_price, listing
 
 if TYPE_CHECKING:
@@ -23,13 +29,14 @@ if TYPE_CHECKING:
 __all__ = ["Model", "ModelLike", "OnText", "Price", "Provider", "price_of", "resolve"]
 
 OnText: TypeAlias = Callable[[str], object]
+"""Takes a reply's text as it arrives. Empty text withdraws all so far: the attempt failed."""
 ModelLike: TypeAlias = Union[str, "Model", "PydanticAIModel", Sequence["ModelLike"]]
 
 DEFAULT_MAX_TOKENS = 8192
 
 
 class Provider(Protocol):
-    """What `connect(model)` returns, in each provider's module."""
+    """What `connect(model)` returns, in each provider's module. It may also have a `check()`."""
 
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
         """Get one reply. The model then adds its name, the time, and a cost left as None."""
@@ -126,9 +133,18 @@ class Model:
         _at_least(0, retries=retries)
         if not isinstance(timeout, int | float) or not timeout > 0:
             raise SetupError(f"timeout={timeout!r} must be a number of seconds above 0.")
+        if isinstance(reasoning, bool) or not isinstance(reasoning, str | int | None):
+            raise SetupError('reasoning= takes an effort such as "low", or a budget of tokens.')
+        # The values are not shown, since they are secret.
+        if not isinstance(api_key, str | None):
+            raise SetupError(f"api_key= takes text, not a {type(api_key).__name__}.")
+        for header, value in (headers or {}).items():
+            if not (isinstance(value, str) and value.isprintable()):
+                raise SetupError(f"The header {header} must be one line of text.")
         self.vendor = PROVIDERS.get(self.provider) or Vendor()
         self.base_url = check_address(base_url, "base_url") if base_url else None
-        self.max_tokens, self.reasoning, self.cache = max_tokens, reasoning, cache
+        self.max_tokens, self.cache = max_tokens, cache
+        self.reasoning = "none" if reasoning == 0 else reasoning
         self.timeout, self.retries = timeout, retries
         self.settings: Json = dict(settings or {})
         self.headers = dict(headers or {})
@@ -138,6 +154,11 @@ class Model:
         self._own_key = api_key is not None or self.provider in ("chat", "ollama")
         self._own_key = self._own_key or bool(self._own_secrets())
 
+    async def check(self) -> None:
+        """Raise now any `SetupError` that needs no request to find, such as for a missing key."""
+        if check := getattr(self._provider, "check", None):
+            check()
+
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
         """Get one reply, with its cost. With `on_text`, the text is passed on as it arrives."""
         started = time.perf_counter()
@@ -146,7 +167,7 @@ class Model:
         usage = reply.usage
         usage.model_calls = 1
         if usage.cost is None or self._price:
-            usage.cost = self._charge(usage)
+            usage.cost = self._charge(reply)
         return reply
 
     @cached_property
@@ -155,18 +176,21 @@ class Model:
         provider: Provider = module.connect(self)
         return provider
 
-    def _charge(self, usage: Usage) -> float | None:
-        price = self.price
+    def _charge(self, reply: Reply) -> float | None:
+        # A request can be served in another tier than it asked for, or in its project's.
+        price, usage = self._price_under(reply.served) if reply.served else self.price, reply.usage
         # Every request has some input, so a count of none means that the server did not count.
         return price.cost(usage) if price and (usage.input_tokens or price == FREE) else None
 
     @property
     def price(self) -> Price | None:
         """The price that was given, else the published one, else None."""
+        return self._price_under({})
+
+    def _price_under(self, served: Json) -> Price | None:
         if self._price or self.vendor.free:
             return self._price or FREE
-        hour_cache = (self.settings.get("cache_control") or {}).get("ttl") == "1h"
-        return listed_price(*self._listed(), self.settings.get("service_tier") or "", hour_cache)
+        return listed_price(*self._listed(), self.settings | served)
 
     @property
     def context_tokens(self) -> int | None:
@@ -184,7 +208,8 @@ class Model:
         if self.provider == "pydantic-ai":
             vendor, _, name = self.id.partition(":")
             return name, vendor, None
-        return self.id, self.vendor.listed_as, None if self.vendor.listed_as else self.address()
+        name = self.id.removeprefix("models/")  # as Google lists them
+        return name, self.vendor.listed_as, None if self.vendor.listed_as else self.address()
 
     @property
     def output_limit(self) -> int | None:
@@ -196,7 +221,10 @@ class Model:
                 return int(self.settings[field])
         if self.provider != "anthropic" and self.price in (None, FREE):
             return None
-        return DEFAULT_MAX_TOKENS + (self.reasoning if isinstance(self.reasoning, int) else 0)
+        # Many servers refuse a request whose input and cap together pass the context.
+        window = None if self.vendor.free else self.context_tokens
+        most = min(DEFAULT_MAX_TOKENS, -(-window // 4)) if window else DEFAULT_MAX_TOKENS
+        return most + (max(self.reasoning, 0) if isinstance(self.reasoning, int) else 0)
 
     def worst_cost(self, input_tokens: int) -> float | None:
         """The most that one call can cost, or None if no price is known."""
@@ -223,6 +251,7 @@ class Model:
     def secrets(self) -> tuple[str, ...]:
         """The strings that must reach no journal, log or page, longest first."""
         found = {self.key(), *self._own_secrets(), *address_secrets(self.address())}
+        found.update(settings_secrets(self.settings))
         if self.provider == "pydantic-ai":  # which reads any of dozens of variables for itself
             endings = ("_API_KEY", "_ACCESS_KEY", "_TOKEN", "_TOKEN_BEDROCK")
             found.update(os.environ[name] for name in os.environ if name.endswith(endings))
@@ -235,6 +264,10 @@ class Model:
 
     def to_json(self) -> Json:
         """All that is needed to build this model again, but for its key and headers."""
+        settings = to_jsonable_python(self.settings, fallback=repr) if self.settings else None
+        hidden = settings_secrets(settings)
+        for secret in hidden:
+            settings = _without(secret, settings)
         data = {
             "name": self.name,
             "base_url": self.base_url and public_address(self.base_url),
@@ -247,7 +280,8 @@ class Model:
             "context_tokens": self._context_tokens,
             "timeout": None if self.timeout == 600 else self.timeout,
             "retries": None if self.retries == 4 else self.retries,
-            "settings": to_jsonable_python(self.settings, fallback=repr) if self.settings else None,
+            "settings": settings,
+            "in_python": bool(hidden) or None,
         }
         return {name: value for name, value in data.items() if value is not None}
 
@@ -273,11 +307,20 @@ class Model:
 
 
 class _Lost(Model):
-    async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:
+    @property
+    def _provider(self) -> Provider:
         raise SetupError(
             f"{self.name} was an object in the program that started this run, and can't be built "
             "again from the journal. Continue the run from Python, and pass it as model=."
         )
+
+
+def _without(secret: str, value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without(secret, each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_without(secret, each) for each in value]
+    return value.replace(secret, "[key]") if isinstance(value, str) else value
 
 
 def _first_set(variables: tuple[str, ...]) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from turnout.models.chat import effort, output_format
+from turnout.models.chat import account, effort, output_format
 from turnout.models.faults import Fault
 from turnout.models.messages import (
     Attachment,
@@ -36,7 +36,14 @@ class ResponsesStream:
                 self.items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
                 self.response = {**event["response"]}
-                self.response["output"] = self.response.get("output") or self.items
+                # An item's own last event is the one that is sure to have its encrypted reasoning.
+                done = {item.get("id"): item for item in self.items if item["type"] == "reasoning"}
+                self.response["output"] = [
+                    done.get(item.get("id"), item)
+                    if item["type"] == "reasoning" and not item.get("encrypted_content")
+                    else item
+                    for item in self.response.get("output") or self.items
+                ]
         return None
 
     def body(self) -> Json | None:
@@ -47,6 +54,9 @@ class Responses(Wire):
     path = "/responses"
     messages_field = "input"
     stream = ResponsesStream
+
+    def auth(self, key: str) -> dict[str, str]:
+        return super().auth(key) | account(self.model)
 
     def fields(self, request: Request, stream: bool) -> Json:
         model, output = self.model, request.output

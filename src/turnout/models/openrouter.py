@@ -5,11 +5,11 @@ from __future__ import annotations
 from turnout.models.chat import Chat
 from turnout.models.messages import Json, Request, Usage
 from turnout.models.schemas import closed, told
-from turnout.models.wire import dump
+from turnout.models.wire import cache_mark, dump
 
 
 class OpenRouter(Chat):
-    needs_key = True
+    needs_key = marks_cache = True
 
     def fields(self, request: Request, stream: bool) -> Json:
         # Without this, a host that cannot enforce a schema or call tools ignores them silently.
@@ -30,11 +30,11 @@ class OpenRouter(Chat):
     def turns(self, request: Request) -> list[bytes]:
         turns = super().turns(request)
         # Claude caches only what is marked; the other models cache by themselves.
-        if self.model.cache and self.model.id.startswith("anthropic/"):
+        if self.model.id.startswith("anthropic/") and (mark := cache_mark(self.model)):
             if system := self.system(request):
-                turns[0] = _cached({"role": "system", "content": system})
+                turns[0] = _cached({"role": "system", "content": system}, mark)
             if request.tools and request.messages:
-                turns[-1] = _cached(self.message(request.messages[-1])[0])
+                turns[-1] = _cached(self.message(request.messages[-1])[0], mark)
         return turns
 
     def usage(self, usage: Json) -> Usage:
@@ -48,10 +48,10 @@ class OpenRouter(Chat):
         return counted
 
 
-def _cached(item: Json) -> bytes:
+def _cached(item: Json, mark: Json) -> bytes:
     if content := item["content"]:
         parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        item["content"] = [*parts[:-1], {**parts[-1], "cache_control": {"type": "ephemeral"}}]
+        item["content"] = [*parts[:-1], {**parts[-1], "cache_control": mark}]
     return dump(item)
 
 

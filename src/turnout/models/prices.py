@@ -15,6 +15,7 @@ from turnout.models.messages import Json, Usage
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
+MODES = ("service_tier", "speed")  # fields of a request, and of its reply, that change the rates
 _RATES = ("input", "output", "cached", "cache_write")
 
 
@@ -100,21 +101,29 @@ def listing(name: str, vendor: str | None, url: str | None = None) -> ModelInfo 
 
 
 def listed_price(
-    name: str, vendor: str | None, url: str | None = None, tier: str = "", hour_cache: bool = False
+    name: str, vendor: str | None, url: str | None = None, options: Json | None = None
 ) -> Price | None:
-    """Today's published price of a model, or None if it has none."""
+    """Today's published price of a model under a request's options, or None if it has none."""
+    options = options or {}
+    modes = tuple((mode, str(options[mode])) for mode in MODES if options.get(mode))
+    hour_cache = (options.get("cache_control") or {}).get("ttl") == "1h"
     # Some rates change on a date or by the time of day, so a looked-up price lasts five minutes.
-    return _price_at(name, vendor, url, tier, hour_cache, int(time.time()) // 300 * 300)
+    return _price_at(name, vendor, url, modes, hour_cache, int(time.time()) // 300 * 300)
 
 
 @lru_cache(maxsize=256)
 def _price_at(
-    name: str, vendor: str | None, url: str | None, tier: str, hour_cache: bool, now: int
+    name: str,
+    vendor: str | None,
+    url: str | None,
+    modes: tuple[tuple[str, str], ...],
+    hour_cache: bool,
+    now: int,
 ) -> Price | None:
     model = listing(name, vendor, url)
     if model is None:
         return None
-    listed = model.get_prices(datetime.fromtimestamp(now, UTC), {"service_tier": tier})
+    listed = model.get_prices(datetime.fromtimestamp(now, UTC), dict(modes))
     write = listed.cache_write_1h_mtok if hour_cache else listed.cache_write_mtok
     rates: list[Any] = [listed.input_mtok, listed.output_mtok, listed.cache_read_mtok, write]
     if rates[0] is None or rates[1] is None:

@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from turnout.errors import SetupError
+from turnout.models.chat import effort
 from turnout.models.faults import Fault, scrub
 from turnout.models.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
 from turnout.models.model import Model, OnText
@@ -67,21 +68,32 @@ class Bridge:
             return self.model.inner
         loop = asyncio.get_running_loop()
         if loop not in self._inner:
-            self._inner[loop] = models.infer_model(self.model.id)
+            try:
+                self._inner[loop] = models.infer_model(self.model.id)
+            except (exceptions.UserError, ImportError, ValueError) as error:
+                raise self._mistake(error) from None
         return self._inner[loop]
+
+    def check(self) -> None:
+        self.inner()
+        effort(self.model)
+
+    def _mistake(self, error: Exception) -> SetupError:
+        return SetupError(f"{self.model.name}: {scrub(str(error), self.model)}")
 
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
         try:
-            return await persist(lambda: self._attempt(request, on_text), self.model, "")
+            return await persist(lambda tell: self._attempt(request, tell), on_text, self.model, "")
         except (exceptions.UserError, ImportError) as error:
-            raise SetupError(f"{self.model.name}: {scrub(str(error), self.model)}") from None
+            raise self._mistake(error) from None
 
     async def _attempt(self, request: Request, on_text: OnText | None) -> Reply:
         inner = self.inner()
         parameters = _parameters(request, inner)
         system = request.system if parameters.output_object else told(request)
         history = _history(system, request)
-        options: Json = {"model_settings": self._settings(), "model_request_parameters": parameters}
+        settings = self._settings(request, inner)
+        options: Json = {"model_settings": settings, "model_request_parameters": parameters}
         try:
             if on_text is None:
                 return _reply(await direct.model_request(inner, history, **options))
@@ -102,10 +114,13 @@ class Bridge:
         except exceptions.UnexpectedModelBehavior as error:
             raise Fault(0, str(error)) from None
 
-    def _settings(self) -> Any:
+    def _settings(self, request: Request, inner: models.Model) -> Any:
         model = self.model
-        thinking = False if model.reasoning == "none" else model.reasoning
-        ours = {"max_tokens": model.output_limit, "thinking": thinking}
+        thinking = False if model.reasoning == "none" else effort(model)
+        ours: Json = {"max_tokens": model.output_limit, "thinking": thinking}
+        # Only a loop is sure to read its own turns again, which pays for writing them.
+        if model.cache and request.tools and "cache" not in (inner.settings or {}):
+            ours["cache"] = True
         return {name: value for name, value in (ours | model.settings).items() if value is not None}
 
 

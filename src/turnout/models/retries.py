@@ -12,7 +12,7 @@ from itertools import count
 
 from turnout.models.faults import Fault
 from turnout.models.messages import Reply
-from turnout.models.model import Model
+from turnout.models.model import Model, OnText
 
 logger = logging.getLogger("turnout.models")
 
@@ -58,20 +58,35 @@ class Pace:
 _paces: defaultdict[tuple[str, str], Pace] = defaultdict(Pace)
 
 
-async def persist(attempt: Callable[[], Awaitable[Reply]], model: Model, address: str) -> Reply:
+async def persist(
+    attempt: Callable[[OnText | None], Awaitable[Reply]],
+    on_text: OnText | None,
+    model: Model,
+    address: str,
+) -> Reply:
     """Make an attempt, and again after each passing fault, for as long as the model allows."""
     pace = _paces[address, model.id]
+    drafted = False
+
+    def draft(text: str) -> None:
+        nonlocal drafted
+        drafted = bool(text)
+        if on_text:
+            on_text(text)
+
     for tries in count(1):
         if pace.gap:
             await pace.turn()
         sent = time.monotonic()
         try:
-            reply = await attempt()
+            reply = await attempt(on_text and draft)
         except Fault as caught:
             fault = caught
         else:
             pace.served()
             return reply
+        if drafted:
+            draft("")
         # Raised outside the handler, so that the server's unscrubbed words are not chained to it.
         await _wait_or_raise(fault, tries, sent, pace, model, f" at {address}" if address else "")
     raise AssertionError("unreachable")
@@ -92,6 +107,6 @@ async def _wait_or_raise(
     if tries > allowed:
         raise fault.final(model, where, f"Tried {tries} times." if tries > 1 else "")
     backoff = min(FIRST_WAIT * 2 ** min(tries - 1, 10), LONGEST_BACKOFF) * random.uniform(0.75, 1)
-    wait = backoff if told is None else told
+    wait = told or backoff  # a wait of 0 would use up every retry at once
     logger.info("Trying again in %.1f s: %s", wait, fault.final(model, where))
     await asyncio.sleep(wait)

@@ -12,6 +12,7 @@ from turnout.models.messages import Json, Request, Schema
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _KEPT = {"type", "enum", "const", "$ref", "description", "required"}
 _DROPPED = {"title", "discriminator", "additionalProperties", "$schema"}
+_TYPES = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null"}
 
 
 class _Open(Exception):
@@ -76,6 +77,8 @@ def _close(node: Any, strict: bool) -> Json:
             result[key] = value
         elif key not in _DROPPED:
             notes.append(f"{key}: {to_json(value).decode()}")
+    if strict and "type" not in node and (values := _literals(node)):
+        result["type"] = sorted({_TYPES[type(value)] for value in values})  # OpenAI requires one
     if notes:
         result["description"] = f"{node.get('description', '')} ({', '.join(notes)})".lstrip()
     if "properties" in result:
@@ -87,8 +90,14 @@ def _close(node: Any, strict: bool) -> Json:
     return result
 
 
+def _literals(node: Json) -> list[Any]:
+    return [node["const"]] if "const" in node else list(node.get("enum", ()))
+
+
 def _is_open(node: Json) -> bool:
     kind = node.get("type")
+    if any(type(value) not in _TYPES for value in _literals(node)):
+        return True
     if kind == "object":
         return "properties" not in node or node.get("additionalProperties", False) is not False
     if kind == "array":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import io
 import json
@@ -16,14 +17,17 @@ from yarl import URL
 
 from turnout.errors import SetupError
 from turnout.models import transport
-from turnout.models.addresses import check_address, public_address
+from turnout.models.addresses import check_address, named_secrets, public_address
 from turnout.models.faults import Fault, key_advice
 from turnout.models.messages import Json, Message, Reply, Request, Schema
 from turnout.models.model import Model, OnText
+from turnout.models.prices import MODES
 from turnout.models.retries import persist
 
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 _MOST_TOKENS = 10**10
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+_SECONDS_TO_HANG_UP = 1
 
 
 class Stream(Protocol):
@@ -42,6 +46,7 @@ class Wire(ABC):
     path: ClassVar[str]
     messages_field: ClassVar[str] = "messages"
     needs_key: ClassVar[bool] = True
+    marks_cache: ClassVar[bool] = False  # it places the setting `cache_control` itself
     stream: ClassVar[type[Stream]]
 
     def __init__(self, model: Model) -> None:
@@ -90,7 +95,10 @@ class Wire(ABC):
         fields = {"model": self.model.id, **self.fields(request, stream)}
         if stream:
             fields["stream"] = True
-        fields = merged(fields, self.model.settings)
+        settings = dict(self.model.settings)
+        if self.marks_cache:
+            settings.pop("cache_control", None)
+        fields = merged(fields, settings)
         name = self.name
         tools = [
             tool.encoded.get(name) or tool.encoded.setdefault(name, dump(self.tool(tool)))
@@ -103,28 +111,32 @@ class Wire(ABC):
         parts += b',"%b":[' % self.messages_field.encode(), b",".join(self.turns(request)), b"]}"
         return b"".join(parts)
 
+    def check(self) -> None:
+        self._destination()
+        self.body(Request("", ()), False)
+
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
-        model = self.model
-        url, address, login = _locate(self.address(), self.path, model.vendor.url_variables[0])
-        headers = {"Content-Type": "application/json", **login, **self.auth(self._key(address))}
-        headers.update(model.headers)
+        url, address, headers = self._destination()
         stream = on_text is not None or self.must_stream()
         body = self.body(request, stream)
         return await persist(
-            lambda: self._post(url, headers, body, stream, on_text), model, address
+            lambda tell: self._post(url, headers, body, stream, tell), on_text, self.model, address
         )
 
-    def _key(self, address: str) -> str:
+    def _destination(self) -> tuple[URL, str, dict[str, str]]:
+        """The URL to post to, the address to show, and the headers."""
         model = self.model
+        url, address, login = _locate(self.address(), self.path, model.vendor.url_variables[0])
         key = model.key()
         if not (key.isascii() and key.isprintable()):
             raise SetupError(
                 f"The key for {model.name} has a line break or a stray character. Copy it again."
             )
         needed = self.needs_key or (address == model.vendor.url and not model.vendor.free)
-        if needed and not (key or model.headers or model.withholds_key()):
+        if needed and not (key or login or named_secrets(model.headers) or model.withholds_key()):
             raise SetupError(f"{model.name} has no key. {key_advice(model)}")
-        return key
+        ours = {"Content-Type": "application/json", **login, **self.auth(key)}
+        return url, address, {name.lower(): text for name, text in (ours | model.headers).items()}
 
     async def _post(
         self, url: URL, headers: dict[str, str], body: bytes, stream: bool, on_text: OnText | None
@@ -168,20 +180,19 @@ class Wire(ABC):
         return reply
 
     async def _follow(self, response: aiohttp.ClientResponse, on_text: OnText | None) -> Json:
-        stream = self.stream()
-        async for batch in transport.events(response):
-            for data in batch:
-                if data in (b"[DONE]", b""):
-                    continue
-                try:
-                    event = from_json(data, allow_inf_nan=False)
-                    if event.get("error") or event.get("type") == "error":
-                        raise Fault(200, event)
-                    text = stream.add(event)
-                except _MISSHAPEN:
-                    raise Fault(0, f"a stream's event could not be read: {data!r}") from None
-                if text and on_text:
-                    on_text(str(text))
+        stream, ended, now = self.stream(), False, asyncio.get_running_loop().time
+        try:
+            # Comments keep a socket alive for ever, so only an event puts the deadline off.
+            async with asyncio.timeout(self.model.timeout) as deadline:
+                async for batch in transport.events(response):
+                    for data in filter(None, batch):
+                        ended = _take(data, stream, on_text) or ended
+                    if batch:
+                        wait = _SECONDS_TO_HANG_UP if ended else self.model.timeout
+                        deadline.reschedule(now() + wait)
+        except (TimeoutError, aiohttp.ClientError):
+            if not ended:  # a whole reply is paid for, however its connection ends
+                raise
         try:
             body = stream.body()
         except _MISSHAPEN:
@@ -195,12 +206,14 @@ class Wire(ABC):
             if body.get("error"):
                 raise Fault(200, body)
             reply = self.read(body)
-            self._check(reply.message)
+            self._refuse_broken(reply.message)
+            said = {**(body.get("usage") or {}), **body}
+            reply.served = {mode: said[mode] for mode in MODES if said.get(mode)}
         except _MISSHAPEN:
             raise Fault(0, f"this is not the {self.name} format: {body}") from None
         return reply
 
-    def _check(self, message: Message) -> None:
+    def _refuse_broken(self, message: Message) -> None:
         """Refuse now what would break the next request, once it is in the journal for good."""
         for call in message.calls:
             if not (type(call.id) is type(call.name) is type(call.arguments) is str):
@@ -209,6 +222,22 @@ class Wire(ABC):
             raise ValueError
         if message.native:
             self._encode(message)
+
+
+def _take(data: bytes, stream: Stream, on_text: OnText | None) -> bool:
+    """Add one event to a stream, and say whether it was the last."""
+    if data == b"[DONE]":
+        return True
+    try:
+        event = from_json(data, allow_inf_nan=False)
+        if event.get("error") or event.get("type") == "error":
+            raise Fault(200, event)
+        text = stream.add(event)
+    except _MISSHAPEN:
+        raise Fault(0, f"a stream's event could not be read: {data!r}") from None
+    if text and on_text:
+        on_text(str(text))
+    return event.get("type") in _LAST_EVENTS
 
 
 @lru_cache(maxsize=64)
@@ -243,6 +272,12 @@ def merged(fields: Json, settings: Json) -> Json:
         else:
             result[name] = value
     return result
+
+
+def cache_mark(model: Model) -> Json | None:
+    """What marks a prefix for Claude's cache. The setting says for how long, and not where."""
+    mark: Json | None = model.settings.get("cache_control", {} if model.cache else None)
+    return None if mark is None else {"type": "ephemeral", **mark}
 
 
 def arguments_of(text: str) -> Json | None:
