@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict, replace
@@ -125,7 +126,7 @@ def command(
         print_json(asdict(watch.expected)) if json else say(watch.expected.text)
         return 0
     if not json:  # first, so that nothing below can lose what was paid for
-        say(render(report, full=full))
+        _show(render(report, full=full))
     if csv:
         report.write_csv(csv)
     if html:
@@ -145,6 +146,12 @@ def command(
         print("turnout: too little was scored to pass the baseline.", file=sys.stderr)
         return 1
     return int(any(change.regressed for change in changes.values()))
+
+
+def _show(text: str) -> None:
+    """On a terminal the verdict is bold, so that the eye finds it among the tables."""
+    for paragraph in re.split(r"\n(?! )", text):
+        say(paragraph, "bold" if paragraph.startswith(("Verdict: ", "No verdict: ")) else None)
 
 
 def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

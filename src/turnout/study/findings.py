@@ -21,11 +21,13 @@ def provenance(evidence: Evidence) -> tuple[Source, list[str], str]:
     scripted = [name for name in models if name.startswith("scripted:")]
     recording, names = evidence.recording, ", ".join(models)
     if not models:
-        if any(trial.usage.model_calls for trial in evidence.trials) or _outside(evidence):
+        if any(trial.usage.model_calls for trial in evidence.trials):
             return "live", [], "Live: the designs called models of their own, outside Turnout."
+        if _outside(evidence):
+            return "none", [], "No model call was reported, though an outside design may make some."
         return "none", [], "No model was called."
     if scripted == models:
-        return "scripted", models, f"Scripted: {names} follows a script, and is no real model."
+        return "scripted", models, f"Scripted: {names}. A script gave the replies, no real model."
     mixed = f" {', '.join(scripted)} follows a script." if scripted else ""
     if recording and recording.replaying:
         return "recorded", models, f"Recorded: {names}, replayed from {recording.path.name}.{mixed}"

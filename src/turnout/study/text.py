@@ -13,6 +13,7 @@ from turnout.study.trial import OUTCOMES
 
 WIDTH = 100
 MOST_TAGS, MOST_CASES = 4, 3
+LEGEND = "(95% intervals. A pass is correct, or rightly handed off; pass^k is k passes in k tries.)"
 Grid = list[list[str]]
 
 
@@ -20,9 +21,12 @@ def render(report: Report, *, full: bool = False) -> str:
     """With `full`, every tag, every differing case and every pass^k is listed."""
     size = f"{counted(report.cases, 'case')} x {counted(report.repeats, 'repeat')}"
     size += "" if _any_unscored(report) else ", none unscored"
-    sections = [_wrap(report.headline) + _wrap(f"Study {report.name}: {size}.")]
+    escalated, wrong = (money(report.costs[name]) for name in ("escalated", "wrong"))
+    prices = f"Escalating costs {escalated}, a wrong reply {wrong}."
+    sections = [_wrap(report.headline) + _wrap(f"Study {report.name}: {size}. {prices}")]
     if report.cases:
-        sections += map(_table, (_outcomes(report, full), _effort(report), _money(report)))
+        sections.append([*_table(_outcomes(report, full)), LEGEND])
+        sections += map(_table, (_effort(report), _money(report)))
     sections.append([*_table(_breakdown(report, full)), *_left_out(report, full)])
     verdict = report.verdict
     said = _wrap(verdict.text if verdict.withheld else f"Verdict: {verdict.text}")
@@ -62,10 +66,10 @@ def _outcomes(report: Report, full: bool) -> Grid:
     most = max(len(row.pass_k) for row in report.designs.values()) or 1
     ks = [k for k in range(1, most + 1) if full or most <= 4 or k in (1, 2, 4, most)]
     outcomes = OUTCOMES if _any_unscored(report) else OUTCOMES[:-1]
-    grid = [["trials (95%)", *outcomes, f"pass^{','.join(map(str, ks))} %"]]
+    grid = [["outcome", *outcomes, "pass^1" + "".join(f" {f'^{k}':>4}" for k in ks[1:])]]
     for name, row in _rows(report):
-        chances = [] if _too_few(row) else [*map(percent, row.pass_k)]
-        passes = " ".join(f"{chances[k - 1] if k <= len(chances) else '-':>3}" for k in ks)
+        chances = [] if _too_few(row) else [f"{percent(chance)}%" for chance in row.pass_k]
+        passes = " ".join(f"{chances[k - 1] if k <= len(chances) else '-':>4}" for k in ks)
         grid.append([name, *(_rate(row, outcome) for outcome in outcomes), passes])
     return grid
 
@@ -90,8 +94,8 @@ def _rate(row: Row, outcome: str) -> str:
 def _effort(report: Report) -> Grid:
     rows = report.designs.values()
     counts = [n for n in ("subagents", "approvals", "harmed") if any(getattr(r, n) for r in rows)]
-    header = ["a request", "calls", "tokens sent (fixed)", "fees median, worst"]
-    grid = [[*header, "time median, worst", *counts]]
+    header = ["per request", "model calls", "tokens sent (overhead)", "fees: median, worst"]
+    grid = [[*header, "time: median, worst", *counts]]
     for name, row in _rows(report):
         fees = f"{money(row.cost.median)}, {money(row.cost.worst)}"
         figures = [
@@ -106,12 +110,13 @@ def _effort(report: Report) -> Grid:
 
 
 def _money(report: Report) -> Grid:
-    grid = [["cost of a request", "fees (fixed)", "+ people", "+ mistakes", "= all-in", "(95%)"]]
+    paid = "fees (overhead)" if any(row.cost.model for row in report.designs.values()) else "fees"
+    grid = [["cost per request", paid, "+ people", "+ mistakes", "= all-in", "95% interval"]]
     for name, row in _rows(report):
         cost = row.cost
         fees = money(cost.model) + (f" ({money(cost.overhead)})" if cost.model else "")
         parts = map(money, (cost.people, cost.mistakes, cost.all_in))
-        figures = [fees, *parts, f"({dollars(cost.low)}-{dollars(cost.high)[1:]})"]
+        figures = [fees, *parts, f"{dollars(cost.low)}-{dollars(cost.high)[1:]}"]
         grid.append([name, *(["-"] * 5 if cost.all_in is None else figures)])
     person = dollars(report.baseline["all_in"])
     return [*grid, [report.baseline["name"], "", person, "", person, ""]]
@@ -129,7 +134,7 @@ def _breakdown(report: Report, full: bool) -> Grid:
         lines += [(f"case {_clean(id, 40)}", Group(1, dict(cases[id].designs))) for id in listed]
     names = _names(report)
     body = [[label, *(_tally(group.designs[name]) for name in names)] for label, group in lines]
-    return [["passed, all-in", *names.values()], *body] if body else []
+    return [["passes, and all-in cost", *names.values()], *body] if body else []
 
 
 def _left_out(report: Report, full: bool) -> list[str]:
@@ -148,7 +153,9 @@ def _left_out(report: Report, full: bool) -> list[str]:
 def _properties(report: Report) -> Iterator[str]:
     more = {"variety": report.crossover, "price of an error": report.flip}
     for found in report.properties:
-        said = f"{found.evidence} {(more.get(found.name) or {}).get('text', '')}"
+        # What mistakes cost is in the table above.
+        evidence = "" if found.name == "price of an error" else f"{found.evidence} "
+        said = evidence + (more.get(found.name) or {}).get("text", "")
         favours = f" favours {found.points_to}" if found.points_to else ""
         yield from _wrap(f"{found.name.capitalize()}{favours}: {said}")
 
