@@ -168,6 +168,28 @@ async def test_the_expected_spend_is_shown_first_and_can_be_declined():
     assert watch.expected == approx((await ablate(study_of(polish, cases=30))).spent, rel=0.2)
 
 
+async def test_an_ablation_that_was_cut_off_continues_and_a_finished_one_is_done_anew():
+    class CutOff(Watch):
+        def progress(self, done, total, spent):
+            if done == 8:
+                raise InterruptedError
+
+    async def calls(**options):
+        study = study_of(review, cases=12, concurrency=1)
+        found = await ablate(study, **options)
+        return len(study.models[0].requests), found
+
+    with pytest.raises(InterruptedError):
+        await calls(watch=CutOff())
+    (rest, continued), (every, anew) = await calls(), await calls()
+    assert (rest, every) == (4 * 2, 12 * 2)
+    assert (continued.steps[0].worth, continued.spent) == (anew.steps[0].worth, approx(anew.spent))
+    assert "8 trials came from an unfinished run" in continued.notes[0]
+    with pytest.raises(InterruptedError):
+        await calls(watch=CutOff())
+    assert (await calls(fresh=True))[0] == every
+
+
 async def test_a_design_with_no_removable_step_is_not_repeated():
     study = study_of(polish, cases=4, repeats=3)
     designs = {**study.designs, "plain": study_of().designs["reply"]}

@@ -143,7 +143,9 @@ async def test_the_sorted_requests_become_cases_that_keep_their_columns(tmp_path
 
 
 def test_the_command_surveys_a_label_column_and_never_overwrites_its_input(turnout, tmp_path):
-    (tmp_path / "in.csv").write_text("text,kind\nI was charged twice,billing\nb,billing\nc,billing\n\x1b[2J,misc\n")
+    (tmp_path / "in.csv").write_text(
+        "text,kind\nI was charged twice,billing\nb,billing\nc,billing\n\x1b[2J,misc\n"
+    )
     given = ["survey", "in.csv", "--label-column", "kind", "--path", "billing=money"]
     assert "Pass --input-column text" in turnout(*given, code=2).stderr
     given += ["--input-column", "text"]

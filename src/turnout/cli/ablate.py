@@ -30,10 +30,13 @@ def command(
     max_dollars: float | None = None,
     record: Path | None = None,
     replay: Path | None = None,
+    fresh: bool = False,
     yes: bool = False,
     json: JsonFlag = False,
 ) -> None:
     """Run a study's designs with and without each step marked @step(removable=True).
+
+    An ablation that was stopped continues where it was.
 
     Args:
         study: A file or folder with one Study, or file.py:name.
@@ -48,6 +51,7 @@ def command(
         max_dollars: Stop before model fees could pass this.
         record: Keep each model reply in this file. Run again, it pays only for what is missing.
         replay: Take each model reply from this file.
+        fresh: Keep no trial of an unfinished run.
         yes: Don't ask before spending more than a dollar.
     """
     loaded = load(study, Study)
@@ -64,7 +68,13 @@ def command(
     # What the designs print must not end up in the report.
     with redirect_stdout(sys.stderr), Progress(ask=not yes) as watch:
         found = ablate_sync(
-            loaded, step or (), margin=margin, record=record, replay=replay, watch=watch
+            loaded,
+            step or (),
+            margin=margin,
+            record=record,
+            replay=replay,
+            fresh=fresh,
+            watch=watch,
         )
     print_json(found.to_json()) if json else _show(found)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypedDict, Unpack, cast
 
 from turnout.economics.costs import case_means, counted, dollars, mean, number
@@ -15,6 +15,7 @@ from turnout.errors import SetupError
 from turnout.journal.store import JournalLike
 from turnout.models.messages import Json
 from turnout.runtime.threads import run_sync
+from turnout.study.ablate_rounds import Round, Rounds
 from turnout.study.attempt import Attempt, Entry
 from turnout.study.batch import in_parallel
 from turnout.study.cases import Case
@@ -24,7 +25,6 @@ from turnout.study.meter import CapReached
 from turnout.study.sitting import PILOT_CASES, Forecast, Sitting, Watch
 from turnout.study.study import Study
 from turnout.study.tables import PathLike
-from turnout.study.trial import Trial
 
 
 class AblateOptions(TypedDict, total=False):
@@ -32,6 +32,7 @@ class AblateOptions(TypedDict, total=False):
 
     record: PathLike | None
     replay: PathLike | None
+    fresh: bool
     journal: JournalLike
     watch: Watch | None
 
@@ -85,15 +86,6 @@ class Ablation:
         return asdict(self)
 
 
-@dataclass
-class _Round:
-    """One trial of the whole design, and one without each step that came up in it."""
-
-    whole: Trial
-    removable: set[str]
-    without: dict[str, Trial] = field(default_factory=dict)
-
-
 async def ablate(
     study: Study,
     steps: Sequence[str] = (),
@@ -102,6 +94,8 @@ async def ablate(
     **options: Unpack[AblateOptions],
 ) -> Ablation:
     """Try each `@step(removable=True)` that the study's designs run.
+
+    An unfinished ablation of the same study and steps continues; a finished one is done anew.
 
     Args:
         steps: Only these. "a+b" leaves out both at once.
@@ -113,9 +107,18 @@ async def ablate(
     sitting = Sitting(study, **options)
     cases = [case for case in sitting.cases.values() if not case.regression]
     random.Random(0).shuffle(cases)  # so that a run cut short by its cap is still a fair sample
-    rounds, stopped = await _run(sitting, steps, cases, options.get("watch") or Watch())
-    rounds.sort(key=lambda round: round.whole.key)
-    sitting.evidence.trials = [t for r in rounds for t in (r.whole, *r.without.values())]
+    kept = Rounds(sitting, steps)
+    await kept.take_up()
+    earlier = len(kept.done)
+    stopped = await _run(sitting, steps, cases, kept, options.get("watch") or Watch())
+    await kept.save(finished=not stopped)
+    notes = [f"{stopped} Run it again to continue."] if stopped else []
+    if earlier:
+        notes.append(
+            f"{counted(earlier, 'trial')} came from an unfinished run. --fresh redoes them."
+        )
+    rounds = [kept.done[key] for key in sorted(kept.done)]
+    sitting.evidence.trials = [trial for round in rounds for trial in round.trials]
     effects = []
     for entry in sitting.entries:
         own = [round for round in rounds if round.whole.row == entry.name]
@@ -127,7 +130,7 @@ async def ablate(
         margin=margin,
         steps=effects,
         spent=sitting.wallet.spent,
-        notes=[*filter(None, [stopped]), *_notes(sitting, effects, margin)],
+        notes=[*notes, *_notes(sitting, effects, margin)],
     )
 
 
@@ -142,19 +145,19 @@ def ablate_sync(
 
 
 async def _run(
-    sitting: Sitting, steps: Sequence[str], cases: Sequence[Case], watch: Watch
-) -> tuple[list[_Round], str]:
-    """The rounds, and why they stopped short, if they did."""
+    sitting: Sitting, steps: Sequence[str], cases: Sequence[Case], kept: Rounds, watch: Watch
+) -> str:
+    """Run the rounds that are owed. Return why they stopped short, if they did."""
     study, entries, wallet = sitting.study, sitting.entries, sitting.wallet
     slots = [(e, case, n) for n in range(study.repeats) for case in cases for e in entries]
-    rounds: list[_Round] = []
-    stopped = ""
+    rounds, stopped = kept.done.values(), ""
 
     async def work(slot: tuple[Entry, Case, int]) -> None:
         nonlocal stopped
+        entry, case, repeat = slot
         try:
-            if not stopped:
-                rounds.append(await _round(sitting, steps, *slot))
+            if not stopped and (entry.name, case.id, repeat) not in kept.done:
+                await kept.add(await _round(sitting, steps, *slot))
         except CapReached as cap:
             stopped = f"Unfinished: it has reached its spending cap, and {cap}."
         watch.progress(len(rounds), len(slots), wallet.spent)
@@ -168,17 +171,17 @@ async def _run(
         if not watch.forecast(Forecast(expected, wallet.spent, len(rounds), len(slots))):
             stopped = "Unfinished: it was stopped at the forecast."
     await in_parallel(work, slots[pilot:once], study.concurrency)
-    _refuse_unseen(rounds, steps, stopped)
+    _refuse_unseen([*rounds], steps, stopped)
     # A design that ran no such step on any case is not paid for again.
     tried = {round.whole.row for round in rounds if round.without}
     slots[once:] = [slot for slot in slots[once:] if slot[0].name in tried]
     await in_parallel(work, slots[once:], study.concurrency)
-    return rounds, stopped
+    return stopped
 
 
 async def _round(
     sitting: Sitting, steps: Sequence[str], entry: Entry, case: Case, repeat: int
-) -> _Round:
+) -> Round:
     first = Echo(sitting.wallet, sitting.recording)
 
     def attempt(echo: Echo, without: Sequence[str] = ()) -> Attempt:
@@ -187,7 +190,7 @@ async def _round(
 
     whole = attempt(first)
     trial = await whole.run()
-    found = _Round(trial, {s.name for s in whole.result.steps if s.details.get("removable")})
+    found = Round(trial, {s.name for s in whole.result.steps if s.details.get("removable")})
     for step in steps or sorted(found.removable):
         if found.removable.intersection(names := step.split("+")):
             echo = replace(first, label=f" without {step}")
@@ -196,7 +199,7 @@ async def _round(
     return found
 
 
-def _refuse_unseen(rounds: Sequence[_Round], steps: Sequence[str], stopped: str) -> None:
+def _refuse_unseen(rounds: Sequence[Round], steps: Sequence[str], stopped: str) -> None:
     seen = {name for round in rounds for name in round.removable}
     missing = sorted({name for step in steps for name in step.split("+")} - seen)
     if seen and not missing:
@@ -211,7 +214,7 @@ def _refuse_unseen(rounds: Sequence[_Round], steps: Sequence[str], stopped: str)
     raise SetupError(f"No case ran a removable step. {stopped or cause or fix}")
 
 
-def _effect(sitting: Sitting, rounds: Sequence[_Round], step: str, margin: float) -> Effect:
+def _effect(sitting: Sitting, rounds: Sequence[Round], step: str, margin: float) -> Effect:
     # Where the step never came up, leaving it out changes nothing.
     pairs = [(round.whole, round.without.get(step, round.whole)) for round in rounds]
     pairs = [(a, b) for a, b in pairs if "unscored" not in (a.outcome, b.outcome)]
