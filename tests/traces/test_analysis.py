@@ -212,3 +212,10 @@ def test_public_runs_give_their_published_figures(name, shared_data):
 def test_one_customers_id_is_not_called_a_constant(analysed):
     member, _ = analysed(*(chat(renewal(1), case=n) for n in range(8))).advice.stages
     assert member.sources == {"card": ("the user's words", 1.0)}
+
+
+def test_ids_that_the_model_made_up_in_vain_do_not_hide_where_good_ones_come_from(tmp_path):
+    guess = [[Use("find_member", {"card": "X-0"}, "Error: no such card", True)]]
+    lost = [tau(Talk(f"g{n}", "When is it due?", guess), reward=0) for n in range(6)]
+    found = analyze(save(tmp_path / "runs.jsonl", *lost, *(tau(renewal(n)) for n in range(10))))
+    assert found.advice.headline.startswith("Make it a workflow")

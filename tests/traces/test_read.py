@@ -3,7 +3,19 @@ import json
 import random
 
 import pytest
-from exports import EXPORTERS, Talk, Use, chat, chat_by_call, otel, renewal, save, tau
+from exports import (
+    EXPORTERS,
+    Talk,
+    Use,
+    chat,
+    chat_by_call,
+    chat_messages,
+    openinference,
+    otel,
+    renewal,
+    save,
+    tau,
+)
 
 from turnout.errors import TurnoutError
 from turnout.traces.read import read_traces
@@ -118,6 +130,22 @@ def test_langfuse_finds_tools_in_plain_spans_and_in_bare_lists_of_calls(tmp_path
     [trace] = read_traces(save(tmp_path / "t.json", [{"id": "t", "observations": rows}]))
     [call] = trace.model_turns[0].calls
     assert (call.name, call.arguments, call.result) == ("get_loan", {"id": 1}, "due in May")
+
+
+def test_langfuse_reads_the_openinference_attributes_that_it_kept(tmp_path):
+    talk = random_talk(random.Random(4), "t")
+    rows = [
+        {
+            "id": span["context"]["span_id"],
+            "type": "SPAN" if "tool.name" in span["attributes"] else "GENERATION",
+            "startTime": span["start_time"],
+            "output": span["attributes"].get("output.value", "ChatResponse(message=...)"),
+            "metadata": json.dumps({"attributes": span["attributes"]}),
+        }
+        for span in openinference(talk)
+    ]
+    [trace] = read_traces(save(tmp_path / "t.json", [{"id": "t", "observations": rows}]))
+    assert (as_talk(trace), trace.format) == (talk, "langfuse")
 
 
 def test_cached_tokens_add_up_as_each_provider_means_them(tmp_path):
@@ -237,3 +265,46 @@ def test_a_message_of_an_unknown_role_is_reported_rather_than_dropped(tmp_path):
 def test_an_id_written_with_a_decimal_point_is_the_same_case(tmp_path):
     path = save(tmp_path / "runs.jsonl", tau(renewal(1), 12), tau(renewal(2), 12.0))
     assert [trace.case for trace in read_traces(path)] == ["12", "12"]
+
+
+def chat_spans(trace, second, said, upto, **attributes):
+    """The model call that gave `said[upto]`, as the only span of a trace."""
+    facts = {"operation.name": "chat", "input.messages": said[:upto], "output.messages": said[upto]}
+    attributes |= {f"gen_ai.{name}": fact for name, fact in facts.items()}
+    ids = {"trace_id": trace, "span_id": "1"}
+    return ids | {"name": "chat", "start_time": second, "attributes": attributes}
+
+
+@pytest.mark.parametrize("id_length", [3, 20])
+def test_a_conversation_exported_as_a_trace_for_each_call_is_one_run(id_length, tmp_path):
+    chance = random.Random(3)
+    talks = [random_talk(chance, f"{n:0{id_length}}") for n in range(10)]
+    records = [
+        chat_spans(f"{talk.id}-{n}", n, said, n)
+        for talk in talks
+        for said in [chat_messages(talk)]
+        for n, message in enumerate(said)
+        if message["role"] == "assistant"
+    ]
+    chance.shuffle(records)
+    traces = read_traces(save(tmp_path / "spans.jsonl", records))
+    assert sorted(map(as_talk, traces), key=lambda talk: talk.id) == talks
+
+
+def test_conversations_that_open_alike_stay_apart_and_one_failed_message_fails_one(tmp_path):
+    def said(*words):
+        return [{"role": ("user", "assistant")[n % 2], "content": w} for n, w in enumerate(words)]
+
+    records = [
+        chat_spans("a1", 1, said("Hi", "Hello"), 1, passed=True),
+        chat_spans("b1", 2, said("Hi", "Hello"), 1),
+        chat_spans("b2", 3, said("Hi", "Hello", "Emma?", "Out."), 3, passed=True),
+        chat_spans("a2", 4, said("Hi", "Hello", "Dune?", "In."), 3, passed=False),
+        chat_spans("c1", 5, said("An example", "Its answer", "Ulysses?", "In."), 3),
+    ]
+    traces = read_traces(save(tmp_path / "spans.jsonl", records))
+    assert [([turn.text for turn in trace.turns], trace.passed) for trace in traces] == [
+        (["Hi", "Hello", "Dune?", "In."], False),
+        (["Hi", "Hello", "Emma?", "Out."], True),
+        (["Ulysses?", "In."], None),
+    ]

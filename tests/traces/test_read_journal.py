@@ -38,7 +38,7 @@ async def desk(request: str) -> str:
 
 
 @pytest.fixture
-def journal():
+def journal(store):
     return os.environ["TURNOUT_JOURNAL"]
 
 
@@ -71,6 +71,17 @@ def test_a_flows_tools_are_chosen_by_code_and_a_hand_off_is_seen(journal):
     assert (plain.calls[0].arguments, plain.turns[2].agent) == ({"book": "Emma"}, "draft")
     assert "Emma" in plain.turns[2].brief
     assert (rare.handed_off, rare.output, plain.handed_off) == (True, None, False)
+
+
+def test_the_calls_of_a_check_are_counted_but_are_no_step_and_no_loop(journal):
+    async def is_shelved(answer: str) -> None:
+        await shelf("Emma")
+
+    agent = Agent("Help with books.", tools=[shelf], check=is_shelved)
+    agent.run_sync("Emma?", model=ScriptedModel([call("shelf", book="Emma"), "Shelf 4."]))
+    found = analyze(journal)
+    assert (found.tool_calls, found.loops.repeated_calls) == (2, 0)
+    assert list(found.paths.commonest[0].tools) == ["shelf"]
 
 
 async def test_a_conversation_has_each_of_the_customers_messages(journal):

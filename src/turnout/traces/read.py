@@ -16,7 +16,7 @@ from turnout.errors import TurnoutError
 from turnout.models.messages import Json
 from turnout.traces.effects import named_like_a_hand_off
 from turnout.traces.readers import files, langfuse, langsmith, logs, messages, otel, tau, tau2
-from turnout.traces.readers.fields import first
+from turnout.traces.readers.fields import MISSHAPEN, first
 from turnout.traces.readers.spans import Spans
 from turnout.traces.readers.spool import Spool
 from turnout.traces.trace import Trace
@@ -32,8 +32,6 @@ MAX_LISTED = 20
 
 _SPAN_READERS = (langsmith, langfuse, otel)
 _PAGES = ("data", "spans", "runs", "traces", "results", "post", "patch")
-# What a record of the wrong shape raises in a reader.
-_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +82,8 @@ class Reading:
         return f"Found no runs in {names}.{causes} Turnout reads, as JSON or JSON Lines: {FORMATS}."
 
     def _traces(self) -> Iterator[Trace]:
-        with closing(Spool()) as spool:
-            self._logs, self._spans = logs.Logs(spool), Spans(spool)
+        with closing(Spool()) as for_logs, closing(Spool()) as for_spans:
+            self._logs, self._spans = logs.Logs(for_logs), Spans(for_spans)
             for source in self.sources:
                 for trace in self._source(source):
                     trace.group = shown(source)
@@ -94,7 +92,7 @@ class Reading:
                 for where, build in joiner.runs():
                     try:
                         trace = build()
-                    except _MISSHAPEN as error:
+                    except MISSHAPEN as error:
                         self._refuse(where, error)
                     else:
                         trace.group = self._groups[where.rpartition(":")[0]]
@@ -173,7 +171,7 @@ class Reading:
             else:
                 keys = ", ".join(key[:20] for key in list(record)[:5]) or "none"
                 raise ValueError(f"not a known format (its keys: {keys})")
-        except _MISSHAPEN as error:
+        except MISSHAPEN as error:
             self._refuse(where, error)
         if trace:
             yield trace

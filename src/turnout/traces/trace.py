@@ -37,6 +37,7 @@ class Turn:
     model: str = ""
     agent: str = ""  # which of a run's agents or model steps spoke, where the recording says
     brief: str | None = None  # in a journal, on the first turn of an agent or ask: its own input
+    checking: bool = False  # code's calls to check an answer, which are no step towards it
 
 
 @dataclass(slots=True)
@@ -80,5 +81,5 @@ class Trace:
 
     @property
     def path(self) -> tuple[str, ...]:
-        """The names of the tools called, in order."""
-        return tuple(call.name for turn in self.turns for call in turn.calls)
+        """The names of the tools called, in order, but for those that only check an answer."""
+        return tuple(call.name for turn in self.turns if not turn.checking for call in turn.calls)

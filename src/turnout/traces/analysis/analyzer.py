@@ -54,7 +54,7 @@ def analyze(
         path = trace.path
         run, sizes, fees = measure(trace, known.setdefault(path, path))
         runs.append(run)
-        tools.add(trace, path)
+        tools.add(trace)
         limits.add(trace, fees)
         growth.add(sizes)
         evidence.add(trace)

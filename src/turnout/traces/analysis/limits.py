@@ -10,6 +10,7 @@ from turnout.traces.analysis.tools import Kind, signature
 from turnout.traces.trace import Call, Trace, Turn
 
 EXAMPLES = 5
+_FEWEST_REPEATS = min(REPEATS, TOOL_FAILURES) - 1  # of a tool, before the guard could stop a run
 
 
 @dataclass
@@ -57,8 +58,9 @@ class LimitTally:
         if trace.outcome == "correct":
             self.loops.longest_correct = max(self.loops.longest_correct, longest)
         found = [(RUN_TURNS, "run_turns")] if len(fees) > RUN_TURNS else []
-        least = min(REPEATS, TOOL_FAILURES)
-        found += filter(None, (self._stop(each) for each in stretches if len(each) >= least))
+        names = [call.name for call in trace.calls]
+        if longest > AGENT_TURNS or len(names) - len(set(names)) >= _FEWEST_REPEATS:
+            found += filter(None, map(self._stop, stretches))
         if found:
             made, limit = min(found)
             stops = self._stops[limit]

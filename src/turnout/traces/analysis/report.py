@@ -43,7 +43,8 @@ def headline(found: Analysis) -> str:
 def provenance(found: Analysis) -> str:
     """Which models spoke, so that a script or a playback is never taken for live runs."""
     names = [*found.models]
-    words = f"Models: {', '.join(names[:4] + ['...'] * (len(names) > 4))}." if names else ""
+    more = f" and {len(names) - 4:,} more" * (len(names) > 4)
+    words = f"Models: {', '.join(names[:4])}{more}." if names else ""
     if any(name.startswith("scripted:") for name in names):
         words += " A scripted model is not a real one."
     if found.replayed:
@@ -96,6 +97,8 @@ def _outcomes(found: Analysis, most: int) -> Iterator[Block]:
         thin = f" {counted(found.cases, 'case')}: too few for a failure rate."
         pooled = "All sets pooled: " * bool(found.sets)
         yield f"{pooled}{', '.join(chances)}.{thin * (found.cases < THIN)}"
+    if seen.escalated and "journal" in found.formats:
+        yield "A hand-off passes if its case needed a person."
 
 
 def _sets(found: Analysis, most: int) -> Iterator[Block]:
@@ -127,13 +130,14 @@ def _sets(found: Analysis, most: int) -> Iterator[Block]:
             f"{found.gap.rival} (95% interval {dollars(saving.low)} to {dollars(saving.high)})."
         )
     costs = found.costs
+    pick = "; --design NAME takes one" * ("journal" in found.formats)
     assumed = " (assumed; set --escalated and --wrong)" if costs["assumed"] else ""
     unknown = " It leaves out fees that were not recorded." * (
         set(found.cost.basis) != {"recorded"}
     )
     yield (
         f"All-in prices a hand-off at {dollars(costs['escalated'])} and a wrong reply at "
-        f"{dollars(costs['wrong'])}{assumed}.{unknown} The sections below pool all sets."
+        f"{dollars(costs['wrong'])}{assumed}.{unknown} The sections below pool all sets{pick}."
     )
 
 

@@ -22,6 +22,7 @@ OFTEN = 0.5
 USER = "the user's words"
 CONSTANT = "a constant"
 MODEL = "the model"
+_NO_PATTERN = ", in no pattern"
 _PATTERNED = re.compile(r"(?=.*[\d@])\S+")
 _LOOK_BACK = 20  # results of one tool, or messages, in which a value is sought
 _MOST_VALUES = 20  # in one argument
@@ -67,6 +68,7 @@ class _Made(NamedTuple):
     weight: float  # its share of the model call
     arguments: dict[str, _Argument]
     run: int
+    failed: bool
 
 
 class Evidence:
@@ -100,7 +102,12 @@ class Evidence:
         stages = [_stage(use, calls[use.name], reached, total) for use in uses if use.name in calls]
         stages.sort(key=lambda stage: -stage.model_call_share)
         replies = share(sum(replies for *_, replies in self._sample), total)
-        return Advice(_headline(stages, runs), len(self._sample), replies, stages)
+        path, taken = _usual_path(stages, runs)
+        reads = {use.name for use in uses if use.kind == "read"}.intersection(path)
+        for stage in (stage for stage in stages if stage.tool in reads):
+            if stage.action == "keep" and not stage.evidence.endswith(_NO_PATTERN):
+                stage.action = "call from code"  # however seldom the other runs need it
+        return Advice(_headline(stages, len(runs), taken), len(self._sample), replies, stages)
 
 
 def _traced(trace: Trace, run: int) -> Iterator[_Made]:
@@ -110,8 +117,8 @@ def _traced(trace: Trace, run: int) -> Iterator[_Made]:
             known[USER].append(turn.text.lower())
         for call in turn.calls if turn.by == "model" else ():
             found = {name: _find(value, known, call.name) for name, value in call.arguments.items()}
-            yield _Made(call.name, 1 / len(turn.calls), found, run)
-        for call in turn.calls:
+            yield _Made(call.name, 1 / len(turn.calls), found, run, call.error)
+        for call in () if turn.checking else turn.calls:  # no model sees a check's results
             if call.result and not call.error:
                 known[call.name].append(call.result.lower())
         while len(known) > _LOOK_BACK:
@@ -162,6 +169,9 @@ def _source(given: list[_Argument], runs: int) -> tuple[str, float]:
 
 
 def _stage(use: ToolUse, calls: list[_Made], reached: dict[str, set[int]], total: int) -> Stage:
+    weight = share(sum(call.weight for call in calls), total)
+    if use.kind == "read":  # an id that the model made up, and that failed, is nothing to copy
+        calls = [call for call in calls if not call.failed] or calls
     runs = {call.run for call in calls}
     given = defaultdict(list)
     for call in calls:
@@ -172,7 +182,6 @@ def _stage(use: ToolUse, calls: list[_Made], reached: dict[str, set[int]], total
         all(each.origins or sources[name][0] == CONSTANT for name, each in call.arguments.items())
         for call in calls
     ) / len(calls)
-    weight = share(sum(call.weight for call in calls), total)
     stage = Stage(use.name, "keep", _described(sources), weight, traced, sources)
     quoted = [each for name in given if sources[name][0] == USER for each in given[name]]
     feeders = {source for source, _ in sources.values()} - {USER, CONSTANT, MODEL}
@@ -185,7 +194,7 @@ def _stage(use: ToolUse, calls: list[_Made], reached: dict[str, set[int]], total
     elif use.kind != "read":
         stage.evidence = f"a {use.kind}, in {len(runs) / len(reached[USER]):.0%} of runs"
     elif sum(each.patterned for each in quoted) < MOSTLY * len(quoted):
-        stage.evidence += ", in no pattern"
+        stage.evidence += _NO_PATTERN
     elif traced >= MOSTLY:
         possible = reached[USER].intersection(*(reached[name] for name in feeders))
         wanted = share(len(runs & possible), len(possible))
@@ -210,21 +219,27 @@ def _described(sources: dict[str, tuple[str, float]]) -> str:
     return ", ".join(pieces) or "no arguments"
 
 
-def _headline(stages: list[Stage], runs: Sequence[Run]) -> str:
-    if len(runs) < THIN:
-        return f"{counted(len(runs), 'run')} cannot show what recurs. Record a few dozen."
-    if not stages:
-        return "No model chose a tool in these runs, so there is no steering for code to take over."
+def _usual_path(stages: list[Stage], runs: Sequence[Run]) -> tuple[tuple[str, ...], float]:
+    """The path that is worth making a workflow of, if any, and the share of runs that take it."""
     # Only runs in which a model chose the tools, and which did not fail, are worth copying.
     chosen = {stage.tool for stage in stages}
     steered = [run for run in runs if run.passed is not False and run.model_calls > 1]
     ranked = Counter(run.path for run in steered if run.path and chosen.issuperset(run.path))
     path, count = ranked.most_common(1)[0] if ranked else ((), 0)
     traced = all(stage.traced >= MOSTLY for stage in stages if stage.tool in path)
-    if count >= max(THIN, OFTEN * len(steered)) and traced:
+    usual = traced and count >= max(THIN, OFTEN * len(steered))
+    return (path, count / len(steered)) if usual else ((), 0.0)
+
+
+def _headline(stages: list[Stage], runs: int, on_one_path: float) -> str:
+    if runs < THIN:
+        return f"{counted(runs, 'run')} cannot show what recurs. Record a few dozen."
+    if not stages:
+        return "No model chose a tool in these runs, so there is no steering for code to take over."
+    if on_one_path:
         return (
             f"Make it a workflow, with the agent as the fallback. Of the agent's runs that did not "
-            f"fail, {count / len(steered):.0%} take one path, and its arguments can be traced."
+            f"fail, {on_one_path:.0%} take one path, and its arguments can be traced."
         )
     movable = [stage for stage in stages if stage.action in ("read ahead", "call from code")]
     if not movable:

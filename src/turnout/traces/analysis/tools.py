@@ -68,7 +68,7 @@ class ToolTally:
         self._uses: dict[str, ToolUse] = {}
         self._messages: dict[str, Counter[str]] = {}
 
-    def add(self, trace: Trace, path: tuple[str, ...]) -> None:
+    def add(self, trace: Trace) -> None:
         unmended: dict[str, int] = {}
         results: dict[Signature, str] = {}
         written: set[Signature] = set()
@@ -79,14 +79,14 @@ class ToolTally:
             for call in turn.calls:
                 use, key = self._use(call), signature(call)
                 use.calls += 1
-                if call.result is not None:
+                if call.result is not None and not turn.checking:
                     if results.get(key) == call.result:
                         use.repeated, repeated = use.repeated + 1, True
                     results[key] = call.result
                 if call.error:
                     failed.append(call)
                     continue
-                if call.result is not None:
+                if call.result is not None and not turn.checking:
                     use.recovered += unmended.pop(call.name, 0)
                 if use.kind == "write":
                     writes += 1
@@ -98,7 +98,7 @@ class ToolTally:
             for call in failed:
                 erred, unmended[call.name] = True, unmended.get(call.name, 0) + 1
                 self._note_error(call)
-        for name in set(path):
+        for name in {call.name for call in trace.calls}:
             self._uses[name].runs += 1
         self.runs_with_repeats += repeated
         self._note_run(trace, erred, writes)

@@ -13,10 +13,13 @@ from turnout.models.messages import Json, Schema
 MAX_DEPTH = 100  # of a call's arguments and a tool's schema
 CASES = ("case", "case_id", "task_id")
 GRADES = ("passed", "correct", "correctness", "success", "reward")
+# What a record of the wrong shape raises in a reader.
+MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 Used = tuple[int, int, int, int, float | None]
 """Tokens in (cached ones included), read from cache, written to cache and out; then dollars."""
 
+_SHAPES = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "params")
 _FAILURE = re.compile(
     r"""\s*(?: (?:\w+\ )?[\w.]*(?:error|exception)\s*:
         | error\ (?:executing|calling|running|invoking|while|in)\b | an\ error\ occurred
@@ -161,7 +164,7 @@ def schemas(tools: Any) -> list[Schema]:
         declared = first(tool, "function_declarations", "functionDeclarations")
         for body in map(mapping, listed(declared or tool.get("function") or tool)):
             if "name" in body:
-                shape = first(body, "parameters", "input_schema", "inputSchema", "params")
+                shape = first(body, *_SHAPES)
                 about = text(first(body, "description", "short_desc"))
                 found.append(Schema(text(body["name"]), about, arguments(shape)))
     return found

@@ -134,6 +134,12 @@ class _Turns:
     def _speaker(self, event: Event) -> str:
         return str(self.opened.get(event.scope, {}).get("name", ""))
 
+    def _within(self, key: str) -> Iterator[str]:
+        """This step, and each that it is a part of."""
+        while key:
+            yield key
+            key = self._around[key]
+
     def _model(self, event: Event) -> None:
         reply = Reply.from_json(event.data)
         asked = reply.message.calls if is_usable(reply) else ()
@@ -151,13 +157,13 @@ class _Turns:
             call = self._asked[event.scope][data["call"]]
         else:
             call = Call(event.name, data["arguments"] or {})
-            self.turns.append(Turn("code", calls=[call], agent=self._speaker(event)))
+            kinds = (self.opened.get(key, {}).get("kind") for key in self._within(event.scope))
+            agent, checking = self._speaker(event), "check" in kinds
+            self.turns.append(Turn("code", calls=[call], agent=agent, checking=checking))
         call.error = "error" in data
         call.result = as_text(data.get("text", data.get("error", data.get("value"))))
         call.delegates = self.opened.get(event.key, {}).get("kind") == "delegate"
-        scope = event.key if data.get("writes") else ""
-        while scope:  # a subagent that wrote is no read either
-            self._wrote.add(scope)
-            scope = self._around[scope]
+        if data.get("writes"):  # a subagent that wrote is no read either
+            self._wrote.update(self._within(event.key))
         if data["arguments"] is not None:  # else it was refused before it ran
             call.effect = "write" if event.key in self._wrote else "read"

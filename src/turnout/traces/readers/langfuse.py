@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from turnout.models.messages import Json
-from turnout.traces.readers import fields, genai
+from turnout.traces.readers import fields, genai, openinference
 from turnout.traces.readers.fields import Used, first, listed, mapping, moment, number, text
 from turnout.traces.readers.spans import Span
 
@@ -50,7 +50,8 @@ def read(record: Json) -> list[Span]:
         return [span._replace(passed=fields.passed(record["value"]) if graded else None)]
     # What arrived by OpenTelemetry keeps its attributes, which say more than an older type does.
     name, output = text(record.get("name")), record.get("output")
-    hinted = genai.read(span._replace(name=name), mapping(metadata.get("attributes")), [])
+    attributes = mapping(metadata.get("attributes"))
+    hinted = openinference.read(genai.read(span._replace(name=name), attributes, []), attributes)
     kind = _KINDS.get(text(record.get("type")), "" if hinted.kind == "model" else hinted.kind)
     # Before Langfuse had a type for tools, a tool's span showed only by the message that it gave.
     answers = mapping(output).get("tool_call_id") if kind in ("", "tool") else None
@@ -79,6 +80,8 @@ def read(record: Json) -> list[Span]:
     sent, tools = _without_tools(fields.decoded(record.get("input")))
     tools = tools or first(mapping(output), "tools") or metadata.get("tools")
     model = text(first(record, "model", "provided_model_name", "providedModelName"))
+    if "llm.output_messages.0.message.role" in attributes:  # beside them may be only a `repr`
+        sent, output = span.input or sent, span.output
     span = span._replace(input=sent or span.input, output=output or span.output)
     return [span._replace(name=model, tools=tools or span.tools, used=_used(record) or span.used)]
 

@@ -16,14 +16,13 @@ from typing import Any
 from turnout.models.messages import Json
 from turnout.traces.readers import fields, messages
 from turnout.traces.readers.fields import decoded, first, mapping, text
-from turnout.traces.readers.messages import Said
+from turnout.traces.readers.messages import UNIQUE_ID, Said
 from turnout.traces.readers.spool import Spool
 from turnout.traces.trace import Trace
 
 _REQUESTS = ("request", "request_body", "body", "params", "kwargs")
 _RESPONSES = ("response", "response_body", "completion", "result")
 _HISTORIES = ("messages", "input", "conversation", "history", "items")
-_UNIQUE_ID = 20  # a call id this long was made by a provider, and names one call
 
 
 def _request(record: Json) -> Json | None:
@@ -87,7 +86,7 @@ def _marks(said: list[Said], mark: int, salt: int | None) -> array[int]:
     for message in said:
         if message.calls:
             id = message.calls[0][0]
-            mark = salt if salt is not None and len(id) >= _UNIQUE_ID else mark
+            mark = salt if salt is not None and len(id) >= UNIQUE_ID else mark
             mark = hash((mark, id, message.calls[0][1]))
         elif message.role != "system":
             mark = hash((mark, message.role, message.text.strip()))

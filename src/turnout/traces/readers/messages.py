@@ -15,6 +15,7 @@ from turnout.traces.readers.fields import Used, decoded, first, listed, mapping,
 from turnout.traces.trace import Call, Turn
 
 Asked = tuple[str, str, Json]  # a call's id, tool and arguments
+UNIQUE_ID = 20  # a call id this long was made by a provider, and names one call
 
 
 class Said(NamedTuple):

@@ -12,6 +12,8 @@ KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "CHAIN": ""}
 
 def read(span: Span, attributes: Json) -> Span:
     """`span` holds what the GenAI conventions gave, since an exporter may write both."""
+    if KIND not in attributes:
+        return span
     get = attributes.get
     kind = KINDS.get(text(attributes[KIND]).upper(), "")
     if kind == "tool":

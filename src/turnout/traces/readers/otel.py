@@ -42,7 +42,8 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> list[Span]:
-    ids = record | mapping(first(record, "context", "spanContext"))
+    context = first(record, "context", "spanContext")
+    ids = record | mapping(context) if context else record
     attributes = _attributes(first(record, "attributes", "tags", "span_attributes"))
     if not attributes:  # a table's row has a column for each
         attributes = {key[11:]: v for key, v in record.items() if key.startswith("attributes.")}
@@ -52,12 +53,14 @@ def read(record: Json) -> list[Span]:
         at = text(first(record, "timeUnixNano", "observedTimeUnixNano", "timestamp"))
         body = attributes | mapping(_value(record.get("body")))
         return [genai.with_events(Span(trace, id), [(name, at, body)])]
-    events = list(_events(record))
+    logged = first(record, "events", "span_events", "logs")
+    events = list(_events(logged)) if logged else []
     parent = first(
         record, "parentSpanId", "parent_span_id", "parent_id", "parentId", "parentSpanID"
     )
     parent = parent or first(record.get("parentSpanContext"), "spanId")
-    parent = parent or next((first(r, "spanID") for r in listed(record.get("references"))), "")
+    if not parent and (references := listed(record.get("references"))):
+        parent = first(references[0], "spanID")
     start = moment(first(record, *_START))
     span = Span(
         trace,
@@ -67,16 +70,13 @@ def read(record: Json) -> list[Span]:
         start=start,
         end=moment(first(record, *_END)) or start,
         error=_error(record, attributes, events),
-        case=text(first(attributes, *fields.CASES)),
+        case=fields.label(first(attributes, *fields.CASES)),
         format="otel-genai",
         passed=passed(attributes["passed"]) if "passed" in attributes else None,
     )
     if "span_kind" in record and text(record["span_kind"]).upper() in openinference.KINDS:
         attributes.setdefault(openinference.KIND, record["span_kind"])
-    convention = genai.read(span, attributes, events)
-    if openinference.KIND in attributes:
-        return [openinference.read(convention, attributes)]
-    return [convention]
+    return [openinference.read(genai.read(span, attributes, events), attributes)]
 
 
 def _id(value: Any) -> str:
@@ -87,8 +87,8 @@ def _id(value: Any) -> str:
     return id.removeprefix("0x")
 
 
-def _events(record: Json) -> Iterator[tuple[str, str, Json]]:
-    for place, event in enumerate(listed(first(record, "events", "span_events", "logs"))):
+def _events(logged: Any) -> Iterator[tuple[str, str, Json]]:
+    for place, event in enumerate(listed(logged)):
         body = _attributes(first(event, "attributes", "fields"))
         yield text(first(event, "name", "event_name") or body.get("event")), str(place), body
 
@@ -109,7 +109,7 @@ def _attributes(given: Any) -> Json:
     """Attributes under dotted names, from OTLP's list of pairs or from nested objects."""
     given = decoded(given)
     if isinstance(given, list):
-        return {text(pair["key"]): _value(pair.get("value")) for pair in given}
+        return {str(pair["key"]): _value(pair.get("value")) for pair in given}
     flat: Json = {}
     for key, value in mapping(given).items():
         if isinstance(value, dict) and "." not in key:

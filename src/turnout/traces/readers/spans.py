@@ -7,8 +7,9 @@ call is counted once, whether the model's reply shows it, its own span does, or 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from operator import attrgetter
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from turnout.traces.readers import fields, messages
 from turnout.traces.readers.fields import Used, decoded, first, mapping
 from turnout.traces.readers.messages import Said
 from turnout.traces.readers.spool import Spool
+from turnout.traces.readers.threads import Ends, threads
 from turnout.traces.trace import Call, Trace, Turn
 
 UNKNOWN = "?"  # the trace of a span that names only its parent
+_START = attrgetter("start")
 
 
 class Span(NamedTuple):
@@ -52,28 +55,52 @@ class Spans:
         self._traces: dict[str, list[int]] = defaultdict(list)
         self._strays: list[tuple[str, int]] = []
         self._parents: dict[str, str] = {}  # of the strays
+        self._batch: list[tuple[Any, ...]] = []  # the latest spans, while they are of one trace
+        self._where = ""
 
     def add(self, spans: list[Span], where: str) -> None:
-        together: dict[str, list[Any]] = defaultdict(list)
         for span in spans:
             if not span.trace or not span.id:
                 raise ValueError("a span has no trace id or no id")
             if span.trace == UNKNOWN:
                 self._strays.append((span.id, self._spool.add((where, [tuple(span)]))))
                 self._parents[span.id] = span.parent or self._parents.get(span.id, "")
-            else:
-                together[span.trace].append(tuple(span))
-        for trace, rows in together.items():
-            self._traces[trace].append(self._spool.add((where, rows)))
+                continue
+            if not self._batch or self._batch[0][0] != span.trace:
+                self._flush()
+                self._where = where
+            self._batch.append(tuple(span))
+
+    def _flush(self) -> None:
+        if batch := self._batch:
+            self._batch = []
+            self._traces[batch[0][0]].append(self._spool.add((self._where, batch)))
 
     def runs(self) -> Iterator[tuple[str, Callable[[], Trace]]]:
         """Each run's place, and a function that builds it."""
+        self._flush()
         if self._strays:
             self._place_strays()
-        for trace, places in self._traces.items():
-            parts = [self._spool.get(place) for place in places]
-            spans = [Span._make(row) for _, rows in parts for row in rows]
-            yield parts[0][0], partial(_trace, trace, spans, parts[0][0])
+        for thread in threads(self._traces, self._ends):
+            where, parts = self._parts(thread[0])
+            for trace in thread[1:]:  # a span's id is unique only within its trace
+                parts += [
+                    span._replace(id=trace + span.id, parent=span.parent and trace + span.parent)
+                    for span in self._parts(trace)[1]
+                ]
+            yield where, partial(_trace, thread[0], parts, where)
+
+    def _parts(self, trace: str) -> tuple[str, list[Span]]:
+        """Where the trace begins, and its spans."""
+        batches = [self._spool.get(place) for place in self._traces[trace]]
+        return batches[0][0], [Span._make(row) for _, rows in batches for row in rows]
+
+    def _ends(self, trace: str) -> Ends | None:
+        spans = _gathered(self._parts(trace)[1]).values()
+        calls = sorted((s for s in spans if s.kind == "model" and s.input), key=_START)
+        if not calls:
+            return None
+        return Ends(_case(spans), calls[0].start, calls[0].input, calls[-1].input, calls[-1].output)
 
     def _place_strays(self) -> None:
         wanted = {*self._parents, *self._parents.values()}
@@ -99,7 +126,7 @@ def _merged(span: Span, other: Span) -> Span:
     return Span._make(own if own or own is False else filler for own, filler in pairs)
 
 
-def _trace(trace: str, parts: list[Span], where: str) -> Trace:
+def _gathered(parts: list[Span]) -> dict[str, Span]:
     spans: dict[str, Span] = {}
     events: dict[str, list[Any]] = defaultdict(list)
     for part in parts:
@@ -108,9 +135,18 @@ def _trace(trace: str, parts: list[Span], where: str) -> Trace:
             events[part.id].append(part.events)
     for id, found in events.items():
         spans[id] = _with_events(spans[id], found)
+    return spans
+
+
+def _case(spans: Iterable[Span]) -> str:
+    return next((span.case for span in spans if span.case), "")
+
+
+def _trace(trace: str, parts: list[Span], where: str) -> Trace:
+    spans = _gathered(parts)
     above = _nearest_above(spans)
     run = _Run()
-    calls = sorted(_without_wrappers(spans, above), key=lambda span: span.start)
+    calls = sorted(_without_wrappers(spans, above), key=_START)
     if not any(span.kind == "model" for span in calls):
         for span in spans.values():
             outer = span.kind == "agent" or not (span.kind or span.parent)
@@ -130,13 +166,14 @@ def _trace(trace: str, parts: list[Span], where: str) -> Trace:
     if not run.transcript.turns:
         raise ValueError(f"trace {trace[:40]} has no span of a model or a tool")
     tools = next((span.tools for span in calls if span.tools), None)
+    grades = [span.passed for span in spans.values() if span.passed is not None]
     return Trace(
         trace,
         run.transcript.turns,
         run.transcript.system,
         fields.schemas(tools),
-        case=next((span.case for span in spans.values() if span.case), None),
-        passed=next((span.passed for span in spans.values() if span.passed is not None), None),
+        case=_case(spans.values()) or None,
+        passed=all(grades) if grades else None,
         format=next(span.format for span in (*calls, *spans.values()) if span.format),
         source=where,
     )

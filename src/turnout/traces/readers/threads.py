@@ -1,0 +1,77 @@
+"""Find the traces that are one conversation: a trace for each message, or for each model call.
+
+A trace continues another if its first request's history ends with the other's last reply. Session
+ids cannot tell, since many exporters write none, and one session may hold unrelated requests.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from turnout.traces.readers import messages
+from turnout.traces.readers.fields import MISSHAPEN
+from turnout.traces.readers.messages import UNIQUE_ID, Said
+
+Mark = str | int | None  # of a reply: its call's unique id, or else a hash of what was said
+
+
+class Ends(NamedTuple):
+    """A trace's first and last model calls."""
+
+    case: str
+    start: float
+    first_request: Any
+    last_request: Any
+    last_reply: Any
+
+
+def threads(traces: Collection[str], ends: Callable[[str], Ends | None]) -> list[list[str]]:
+    """The traces of each conversation, earliest first."""
+    follows: dict[str, Mark] = {}
+    for trace in traces:
+        with suppress(*MISSHAPEN):  # it is reported when the trace is built
+            if (found := ends(trace)) and (mark := _follows(found)):
+                follows[trace] = mark
+    timeline, wanted = [], set(follows.values())
+    for trace in traces if follows else ():
+        with suppress(*MISSHAPEN):
+            if found := ends(trace):
+                timeline.append((found.start, trace, wanted.intersection(_leaves(found))))
+    joined = {trace: [trace] for trace in traces}
+    waiting: dict[Mark, list[list[str]]] = defaultdict(list)
+    for _, trace, marks in sorted(timeline, key=lambda each: each[0]):
+        thread, mark = joined[trace], follows.get(trace)
+        if earlier := waiting.get(mark):
+            # Many conversations may say the same words, but only a retry repeats a call's id.
+            thread = earlier[-1] if isinstance(mark, str) else earlier.pop()
+            thread += joined.pop(trace)
+        for mark in marks:
+            waiting[mark].append(thread)
+    return list(joined.values())
+
+
+def _follows(ends: Ends) -> Mark:
+    history = messages.read(ends.first_request)
+    for place in reversed(range(len(history))):
+        said = history[place]
+        if said.role == "tool" and len(said.id) >= UNIQUE_ID:  # the provider may hold the rest
+            return said.id
+        if said.role == "assistant":
+            return _marks(ends.case, history[:place], said)[0]
+    return None
+
+
+def _leaves(ends: Ends) -> list[Mark]:
+    reply = messages.as_one_reply(messages.read(ends.last_reply, "assistant"))
+    return _marks(ends.case, messages.read(ends.last_request), reply)
+
+
+def _marks(case: str, history: Sequence[Said], reply: Said) -> list[Mark]:
+    if reply.calls and len(reply.calls[0][0]) >= UNIQUE_ID:
+        return [id for id, _, _ in reply.calls]
+    asked = next((said.text for said in reversed(history) if said.role == "user"), "")
+    words, calls = reply.text.strip(), [call[1:] for call in reply.calls]
+    return [hash((case, asked.strip(), words, repr(calls))) if words or calls else None]
