@@ -64,6 +64,13 @@ async def test_each_trial_works_in_its_own_folder(tmp_path_factory):
     assert any("(a command)" in note for note in report.notes)
 
 
+@pytest.mark.parametrize(("printed", "source"), [("Fixed.", "none"), (lines(RESULT), "live")])
+async def test_a_study_is_called_live_only_if_a_model_call_was_reported(printed, source):
+    cases = [Case(input=printed, expected="Fixed.")]
+    report = await Study(designs={"theirs": Command(["cat"])}, cases=cases, repeats=1).run()
+    assert (report.source, "Live" in report.headline) == (source, source == "live")
+
+
 async def test_with_no_folder_it_gets_an_empty_one_that_is_removed():
     folder = (await shell("ls -A; touch left; pwd").run("")).output
     assert folder.startswith("/") and not os.path.exists(folder)

@@ -61,6 +61,7 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
         yield "Assumed: a wrong action costs as much as a wrong reply. Give Costs(harm=)."
     if unpriced := [n for n, r in rows.items() if r.cost.model is None and r.trials > r.unscored]:
         yield f"Unknown fees are left out of all-in cost, for {', '.join(unpriced)}."
+    yield from _blanks(report, evidence)
     for name, row in rows.items():
         own = [trial for trial in report.trials if trial.row == name]
         spoke = sorted({model for trial in own for model in trial.spoke})
@@ -79,6 +80,23 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
     if aside := sum(trial.aside_cost for trial in report.trials):
         yield f"Judging and simulating cost {dollars(aside)} in all, which is in no design's cost."
     yield from dict.fromkeys(note for trial in report.trials for note in trial.notes)
+
+
+def _blanks(report: Report, evidence: Evidence) -> Iterator[str]:
+    """A footer, or a row that nobody filled in, reads as a case that every design gets wrong."""
+    cases = evidence.cases
+    blank = [
+        case.id
+        for case in report.by_case
+        if cases[case.id].expected is None and not cases[case.id].needs_person
+        if any(cell.wrong for cell in case.designs.values())
+        if not any(cell.passed for cell in case.designs.values())
+    ]
+    if blank and any(case.expected is not None for case in cases.values()):
+        yield (
+            f"Nothing is expected of {counted(len(blank), 'case')} on which every answer was "
+            f'graded wrong. The first is "{blank[0]}": fill it in, or delete it if it is no case.'
+        )
 
 
 def _faults(name: str, what: str, trials: list[Trial], kind: str) -> Iterator[str]:
