@@ -192,6 +192,27 @@ print(asyncio.run(look(id=7))["id"])"""
     assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"7", b"7"]
 
 
+def test_a_servers_write_is_audited_and_approved_in_another_process(
+    turnout, tmp_path, ledger_file, ledger
+):
+    (tmp_path / "desk.py").write_text(f"""
+from turnout import Above, flow
+from turnout.integrations.mcp import MCP
+shop = MCP({COMMAND!r}, env={{"LEDGER": {str(ledger_file)!r}}})
+refund = shop.write("refund", approve=Above(amount=50))
+@flow
+async def pay(text: str) -> str:
+    return await refund(order=7, amount=80)
+""")
+    (write,) = json.loads(turnout("audit", "desk.py:pay", "--json").stdout)["writes"]
+    assert (write["gate"], write["where"]) == ("Above(amount=50)", "desk.py:5")
+    turnout("run", "desk.py:pay", "Refund 7.")
+    (item,) = json.loads(turnout("inbox", "--json").stdout)
+    assert ledger() == []
+    assert "paid" in turnout("approve", item["id"], cwd=tmp_path.parent).stdout
+    assert ledger() == ["refund 7 80"]
+
+
 def test_mistakes_name_their_fix(stdio, address):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
