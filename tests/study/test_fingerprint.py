@@ -1,9 +1,13 @@
+import re
+import runpy
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
 from turnout.runtime.targets import load
+from turnout.study.fingerprint import fingerprint
 from turnout.study.study import Study
 
 SOURCE = '''
@@ -70,3 +74,40 @@ def test_another_process_gets_the_same_hashes(hashed, tmp_path):
     here = hashed("here")
     command = [sys.executable, "-c", "import mine; print(mine.study.fingerprints())"]
     assert subprocess.check_output(command, cwd=tmp_path / "here", text=True).strip() == str(here)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "string.Template('{}')",
+        "jinja2.Template('{}')",
+        "collections.deque(['{}'])",
+        "numpy.array(['{}'])",
+        "operator.itemgetter('{}')",
+        "re.compile('x', re.{})",
+        "Slotted('{}')",
+    ],
+)
+def test_a_constant_counts_by_what_it_holds(value):
+    names = {n: import_module(n) for n in ("string", "jinja2", "collections", "numpy", "operator")}
+    names |= {"re": re, "Slotted": Slotted}
+    one, again, other = (fingerprint(eval(value.format(word), names)) for word in "IIM")
+    assert one == again != other
+
+
+class Slotted:
+    __slots__ = ("text",)
+
+    def __init__(self, text):
+        self.text = text
+
+
+def test_an_import_inside_a_function_is_followed_through_the_user_s_files(tmp_path):
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules" / "refunds.py").write_text("from limits import MOST")
+    (tmp_path / "limits.py").write_text("import rules\nMOST = 50")
+    (tmp_path / "mine.py").write_text("def design(text):\n    from rules import refunds")
+    design = runpy.run_path(str(tmp_path / "mine.py"))["design"]
+    before = fingerprint(design)
+    (tmp_path / "limits.py").write_text("import rules\nMOST = 60")
+    assert fingerprint(design) != before

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 
 PREVIEW = 300
 MOST_EXCHANGES = 50
+_CHANGEABLE = ("input", "expected", "extra")
 
 
 class Unscorable(Exception):
@@ -81,6 +82,8 @@ class Attempt:
     result: Result[Any]
 
     def __init__(self, bench: Bench, entry: Entry, case: Case, repeat: int) -> None:
+        # What a design, its world or the grader does to a case must not reach the next trial.
+        case = replace(case, **{name: _own(getattr(case, name)) for name in _CHANGEABLE})
         self.bench, self.study, self.entry, self.case = bench, bench.study, entry, case
         # Never the id of an earlier attempt: that run's world is gone, so it cannot be resumed.
         self.trial = Trial(entry.name, case.id, repeat, run=f"trial-{os.urandom(6).hex()}")
@@ -103,7 +106,7 @@ class Attempt:
                 without=self.entry.without,
             )
             cleanup.callback(beside_trial.reset, beside_trial.set(self._beside))
-            # A design that changes its input must not change it for the next trial.
+            # The grader sees the input as it was, whatever the design does to it.
             input = deepcopy(input_for(self.entry.design, self.case))
             self.result = await start(self.entry.design, input, options)
             try:
@@ -111,9 +114,15 @@ class Attempt:
                     await self._converse(options)
                 await self._score(self.result)
             except Unscorable as fault:
-                trial.outcome, trial.passed, trial.harmed = "unscored", False, False
-                trial.reason = str(fault)[:PREVIEW]
+                trial.outcome, trial.reason = "unscored", str(fault)[:PREVIEW]
+                trial.passed = trial.harmed = trial.crashed = False
             self._measure(self.result)
+            try:
+                await cleanup.aclose()
+            except Exception as error:
+                raise SetupError(
+                    f'deps failed to tidy up after case "{self.case.id}": {_told(error)}'
+                ) from error
         return trial
 
     def _meter(self, design: str) -> Meter:
@@ -248,6 +257,13 @@ async def _consult(who: str, fn: Callable[..., Any], *arguments: Any) -> Any:
 
 def _is_score(answer: object) -> bool:
     return isinstance(answer, Real) and answer not in (0, 1)
+
+
+def _own(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except TypeError:  # it holds a connection or a lock
+        return value
 
 
 def _same(value: Any) -> Any:

@@ -27,8 +27,8 @@ def against(report: Report, baseline: Report) -> dict[str, Regression]:
             f"{report.priced_as or 'it ran'}. Give both the same --price-as."
         )
     # Cases with no id are numbered, so a row put in above would pair each with its neighbour.
-    asked = {case.id: (case.input, case.expected) for case in baseline.by_case}
-    same = {case.id for case in report.by_case if asked.get(case.id) == (case.input, case.expected)}
+    asked = {case.id: case.digest for case in baseline.by_case}
+    same = {case.id for case in report.by_case if asked.get(case.id) == case.digest}
     costs, alpha = Costs(**report.costs), 0.05 / len(names)  # type: ignore[arg-type]
     found = {
         name: regression(_scored(baseline, name, same), _scored(report, name, same), costs, alpha)

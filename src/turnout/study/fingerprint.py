@@ -9,20 +9,23 @@ import enum
 import functools
 import hashlib
 import inspect
+import os
 import re
 import site
 import sys
 import sysconfig
 import tokenize
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
+from string import Template
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel
 
-_SCALARS = (str, bytes, int, float, complex, type(None), re.Pattern, range)
-_VALUE_MODULES = ("decimal", "datetime", "fractions", "uuid", "typing", "types")
+_SCALARS = (str, bytes, int, float, complex, type(None), range)
+_VALUE_MODULES = ("decimal", "datetime", "fractions", "uuid", "typing", "types", "operator")
 _LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     site.getusersitepackages(),
@@ -32,6 +35,10 @@ _LIBRARIES = (
 _WHEREABOUTS = ("module", "_module", "__module__", "target", "folder", "homes", "place")
 # Files that a design reads. Others, such as logs and databases, change as it runs.
 _PROMPT_FILE = re.compile(r"[^\n\0]{0,200}(\.(md|j2|jinja2?|ya?ml|toml)|prompt[\w/.-]{0,80})")
+_DATA_FILE = re.compile(
+    r"[^\n\0]{0,200}\.(md|j2|jinja2?|ya?ml|toml|txt|jsonl?|[ct]sv|html|xml|sql)"
+)
+_IMPORTED = re.compile(rb"^\s*(?:from|import)\s+\.?(\w+)", re.MULTILINE)
 
 
 class _Loaded(tuple[object, ...]):
@@ -45,6 +52,29 @@ def fingerprint(value: object, *, portable: bool = False) -> str:
     hash is the same in other versions of Python, but trusts that files are as they were imported.
     """
     digest = hashlib.sha256()
+    for _, word in _walk(value, portable):
+        digest.update(f"{word},".encode())
+    return digest.hexdigest()
+
+
+def named_files(value: object) -> set[Path]:
+    """The text and data files that this code names, beside its source or in the working folder."""
+    names, folders = set(), {Path.cwd()}
+    for item, _ in _walk(value, portable=False):
+        if isinstance(item, str | PurePath) and _DATA_FILE.fullmatch(str(item)):
+            names.add(item)
+        elif isinstance(item, FunctionType) and not item.__code__.co_filename.startswith(
+            _LIBRARIES
+        ):
+            folders.add(Path(item.__code__.co_filename).parent)
+    if names:  # for `HERE / "data" / "policy.json"`
+        folders |= {inner for folder in folders for inner in folder.glob("[!.]*/")}
+    paths = (folder / name for folder in folders for name in names)
+    return {path.absolute() for path in paths if os.path.isfile(path)}
+
+
+def _walk(value: object, portable: bool) -> Iterator[tuple[object, str]]:
+    """Each thing that `value` reaches, and what stands for it in a hash."""
     seen: dict[int, tuple[int, object]] = {}  # holding each object keeps its id from being reused
     stack = [value]
     while stack:
@@ -52,19 +82,17 @@ def fingerprint(value: object, *, portable: bool = False) -> str:
         if portable and isinstance(item, _Loaded):
             continue
         if isinstance(item, _SCALARS):
-            digest.update(
-                ascii(item if not isinstance(item, re.Pattern) else item.pattern).encode()
-            )
+            yield item, ascii(item)
         elif id(item) in seen:
-            digest.update(b"@%d" % seen[id(item)][0])
+            yield item, f"@{seen[id(item)][0]}"
         else:
-            if not isinstance(item, tuple | frozenset):  # Python shares these as it pleases
+            if not isinstance(
+                item, tuple | frozenset | re.Pattern
+            ):  # Python shares these as it pleases
                 seen[id(item)] = (len(seen), item)
             parts = list(_parts(item))
-            digest.update(f"{type(item).__name__}({len(parts)})".encode())
+            yield item, f"{type(item).__name__}({len(parts)})"
             stack += reversed(parts)
-        digest.update(b",")
-    return digest.hexdigest()
 
 
 def _parts(item: Any) -> Iterator[object]:
@@ -72,7 +100,7 @@ def _parts(item: Any) -> Iterator[object]:
     if isinstance(item, Mapping) and kind.__module__ != "os":  # the environment holds keys
         for pair in list(item.items()):
             yield from pair
-    elif isinstance(item, list | tuple):
+    elif isinstance(item, list | tuple | deque):
         yield from item
     elif isinstance(item, set | frozenset):
         yield from sorted(map(fingerprint, item))
@@ -92,6 +120,10 @@ def _parts(item: Any) -> Iterator[object]:
         yield _source(item) if _is_users(item) else item.__name__
     elif isinstance(item, PurePath):
         yield from (item.name, _prompt(Path(item)))
+    elif isinstance(item, re.Pattern):
+        yield from (item.pattern, item.flags)
+    elif isinstance(item, Template):
+        yield item.template
     elif isinstance(item, enum.Enum):
         yield from (kind, item.name)
     elif kind.__module__ in _VALUE_MODULES and " at 0x" not in repr(item):
@@ -118,6 +150,12 @@ def _instance(item: Any) -> Iterator[object]:
             if not isinstance(getattr(kind, name, None), functools.cached_property)
             and not (name in _WHEREABOUTS and kind.__module__.startswith("turnout."))
         }
+        yield from (getattr(item, name, None) for name in getattr(kind, "__slots__", ()))
+    elif kind.__module__.startswith(("numpy", "pandas")) and hasattr(item, "__array__"):
+        array = item.__array__()
+        yield array.tolist() if array.dtype.hasobject else array.tobytes()
+    elif kind.__module__.startswith("jinja2") and hasattr(item, "root_render_func"):
+        yield _code(item.root_render_func.__code__)  # a template keeps no source
     else:
         yield inspect.getattr_static(item, "__wrapped__", None)
 
@@ -143,8 +181,7 @@ def _function(fn: FunctionType) -> Iterator[object]:
                 yield [vars(found)[name] for name in words if name in vars(found)]
         elif _PROMPT_FILE.fullmatch(word):
             yield _prompt(folder / word) or _prompt(Path(word))
-    for name in _imports(code):  # made inside the function, so not among its globals
-        yield _read(folder / f"{name.replace('.', '/')}.py")
+    yield from _imported(code, folder)
 
 
 def _class(kind: type) -> Iterator[object]:
@@ -181,8 +218,15 @@ def _words(code: CodeType) -> Iterator[str]:
             yield constant
 
 
-def _imports(code: CodeType) -> list[str]:
-    return [op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME"]
+def _imported(code: CodeType, folder: Path) -> Iterator[bytes]:
+    """The user's files behind the imports inside a function, which are not among its globals."""
+    imports = (op.argval for op in dis.get_instructions(code) if op.opname == "IMPORT_NAME")
+    names = [name.partition(".")[0] for name in imports if name]
+    for name in names:
+        for file in (folder / f"{name}.py", *sorted((folder / name).rglob("*.py"))):
+            yield (source := _read(file))
+            found = dict.fromkeys(each.decode() for each in _IMPORTED.findall(source))
+            names += [each for each in found if each not in names]
 
 
 def _source(item: type | ModuleType | CodeType) -> str:

@@ -95,6 +95,7 @@ class CaseResult:
     tags: list[str]
     regression: bool
     designs: dict[str, CaseTally]
+    digest: str = ""  # of all that is asked and expected; `input` and `expected` are previews
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import os
 import random
@@ -22,6 +23,7 @@ from turnout.models.recording import Recording
 from turnout.study.attempt import Attempt, Bench, Entry, input_for
 from turnout.study.batch import in_parallel
 from turnout.study.cases import Case
+from turnout.study.data_files import DataFiles
 from turnout.study.fingerprint import fingerprint
 from turnout.study.lock import lock_status
 from turnout.study.meter import CapReached, Wallet
@@ -106,6 +108,8 @@ class Sitting:
         self.done: dict[tuple[str, str, int], Trial] = {}
         self.stopped = ""  # why, if it has
         self.kept = 0  # trials from an earlier sitting
+        self.files = DataFiles(study.code)
+        self.last_report: Json | None = None  # on show until this sitting has its own
 
     def _models(self) -> list[Model]:
         models = self.study.resolved_models()
@@ -122,6 +126,14 @@ class Sitting:
             raise SetupError(
                 f'Case "{bare[0]}" has nothing expected, and the study has no grader. Give '
                 "Study(grade=), or name the column of right answers with --expected-column."
+            )
+        names = study.grade.__code__.co_names if inspect.isfunction(study.grade) else ()
+        none = all(case.expected is None for case in cases if not case.regression)
+        if study.cases_file and bare and none and "expected" in names:
+            others = ", ".join(self.cases[bare[0]].extra) or "none"
+            raise SetupError(
+                f"The grader reads case.expected, and no case in {study.cases_file.name} has one. "
+                f"Name the column of right answers with --expected-column (others: {others:.200})."
             )
         for design in {entry.design for entry in self.entries}:  # before any money is spent
             for case in cases:
@@ -176,19 +188,20 @@ class Sitting:
         last = next((id for id in saved if id.startswith(family)), None)
         state = await self.journal.study(last) if last else None
         may_keep = not (self.fresh or self.recording)
-        if last and state and may_keep and (self.reuse or not state["finished"]):
+        wanted = state and may_keep and (self.reuse or not state["finished"])
+        if last and state and wanted and self.files.take_up(state.get("files", {})):
             for trial in map(Trial.from_json, (await self.journal.trials(last)).values()):
                 self.wallet.spent += trial.spent
                 if trial.outcome != "unscored" and trial.repeat < self.study.repeats:
                     self.done[trial.key] = trial
             self.wallet.spent = max(self.wallet.spent, state["spent"])
-            self.kept = len(self.done)
-            await self._save(last, False, state["report"])
+            self.kept, self.last_report = len(self.done), state["report"]
+            await self._save(last, False, self.last_report)
             return str(last)
         if self.reuse:
             raise SetupError(
                 "There is nothing to reuse: this journal has no run of the study with the same "
-                "code, cases and models. Run it without --reuse."
+                "code, data, cases and models. Run it without --reuse."
             )
         id = f"{family}-{os.urandom(3).hex()}"
         await self._save(id, False, None)
@@ -196,6 +209,7 @@ class Sitting:
 
     async def _save(self, id: str, finished: bool, report: Json | None) -> None:
         state = {"finished": finished, "spent": self.wallet.spent, "report": report}
+        state["files"] = self.files.hashes
         await self.journal.save_study(id, self.study.title, json.loads(self.redact(state)))
 
     def _plan(self) -> Plan:
@@ -246,6 +260,8 @@ class Sitting:
                 "higher --max-dollars to continue."
             )
             return
+        if self.files.drop_written():
+            await self._save(self.evidence.id, False, self.last_report)
         await self.journal.save_trial(
             self.evidence.id, json.dumps(trial.key), trial.to_json(), self.redact
         )
@@ -282,6 +298,8 @@ class Sitting:
             yield f"The study is unfinished, at {share}. {self.stopped}"
         elif len(self.evidence.trials) < self.total:
             yield f"The study stopped early, at {share}, since the verdict was settled."
+        if edited := ", ".join(self.files.edited):
+            yield f"The trials of an unfinished run were not used, since {edited} changed."
         if self.kept:
             yield (
                 f"{counted(self.kept, 'trial')} came from an earlier run of the same code, cases "

@@ -122,6 +122,14 @@ class Study:
         for name in ("grade", "deps", "approver", "harm", "customer"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise SetupError(f"Study({name}=) takes a function, to be called for each trial.")
+        for name in ("grade", "harm"):
+            if inspect.isfunction(check := getattr(self, name)):
+                try:
+                    inspect.signature(check, follow_wrapped=False).bind("case", "result")
+                except TypeError:
+                    raise SetupError(
+                        f"Study({name}=) takes a function of (case, result)."
+                    ) from None
         for name, most in (("max_dollars", 1e9), ("traffic_off_path", 1)):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, number(name, getattr(self, name), most))

@@ -16,7 +16,7 @@ from turnout.economics.verdict import BASELINE, Verdict, all_in, verdict, wrong_
 from turnout.journal.records import Json
 from turnout.models.model import Price
 from turnout.models.recording import Recording
-from turnout.runtime.values import as_text
+from turnout.runtime.values import as_text, digest
 from turnout.study import findings
 from turnout.study.attempt import PREVIEW, Entry
 from turnout.study.cases import Case
@@ -198,6 +198,9 @@ def _by_case(evidence: Evidence, trials: list[Trial]) -> list[CaseResult]:
             list(case.tags),
             case.regression,
             {row: _cell(found, costs) for row, found in cells[case.id].items()},
+            digest(
+                *map(as_text, (case.input, case.expected, case.needs_person, case.conversation))
+            ),
         )
         for case in evidence.cases.values()
         if case.id in cells
