@@ -11,6 +11,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 from opentelemetry.trace import SpanKind, StatusCode
+from provider_server import Raw, Say, serving
 
 from turnout import Agent, Price, ToolError, Usage, approve, ask, flow, hand_off, step, tool
 from turnout.integrations.otel import instrument
@@ -203,3 +204,12 @@ import sys, turnout, turnout.testing
 assert turnout.Agent("Hi").run_sync("Hi", model=turnout.testing.ScriptedModel("Ok")).output == "Ok"
 assert "opentelemetry" not in sys.modules"""
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+async def test_after_a_fallback_the_span_names_the_provider_that_answered(otel, caplog):
+    caplog.set_level("ERROR", "turnout.models")
+    async with serving() as server:
+        down = server.model("anthropic", Raw("Busy", 503), retries=0)
+        await Agent("Help.").run("Hi", model=[down, server.model("gemini", Say("ok"), name="g")])
+    facts = otel.named("chat m")[0].attributes
+    assert (facts["gen_ai.provider.name"], facts["gen_ai.response.model"]) == ("gcp.gemini", "g")

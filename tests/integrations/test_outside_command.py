@@ -119,6 +119,18 @@ async def test_claude_codes_result_gives_the_answer_and_the_bill(printed):
     assert (result.output, result.usage) == ("Fixed.", Usage(3, 95, 90, 0, 7, 0.25))
 
 
+async def test_claude_codes_subagents_are_counted_and_an_absurd_bill_is_not():
+    each = {"inputTokens": 5, "cacheReadInputTokens": 90, "outputTokens": 7}
+    printed = lines(RESULT | {"total_cost_usd": -5, "modelUsage": {"a": each, "b": each}})
+    assert (await Command(["cat"]).run(printed)).usage == Usage(3, 190, 180, 0, 14, None)
+
+
+async def test_a_token_that_it_inherits_is_kept_out_of_its_failure(monkeypatch):
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "t0123456789abc")
+    result = await shell('echo "bad $CLAUDE_CODE_OAUTH_TOKEN" >&2; exit 3').run("")
+    assert result.reason.endswith("bad [key]")
+
+
 async def test_codexs_events_give_the_answer_and_tokens_to_price():
     result = await Command(["cat"], price=Price(1e6, 2e6, cached=0)).run(lines(*TURN))
     assert (result.output, result.usage) == ("Fixed.", Usage(1, 95, 90, 0, 7, 19))

@@ -208,3 +208,4 @@ async def test_a_pydantic_ai_model_object_works_and_its_thinking_survives_the_jo
     assert (result.output, result.usage.input_tokens) == ("Done.", 2000)
     assert result.usage.cost > 0 and KEY in model.secrets()
     assert server.bodies[1]["messages"][1]["content"][0]["signature"] == "S"
+    assert "cache_control" in str(server.bodies[1])

@@ -142,6 +142,7 @@ async def test_a_schema_never_stops_a_local_server_from_calling_tools(server):
     assert "response_format" not in body
     assert '"lines"' in body["messages"][0]["content"]
     assert format_of(await sent(server, "chat", typed(Bill, TOOLS), name="gpt-5"))["strict"]
+    assert format_of(await sent(server, "openrouter", typed(Bill, TOOLS), name="openai/gpt-6.1"))
 
 
 @pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "ollama"])

@@ -115,8 +115,7 @@ class _Observer:
         parent, name = calls.get(event.scope) or calls[""], event.name
         facts: Json = {"gen_ai.conversation.id": run.record.id, "turnout.by": event.data.get("by")}
         if kind == "model":
-            provider, _, name = name.removeprefix("pydantic-ai:").partition(",")[0].partition(":")
-            facts["gen_ai.provider.name"] = _PROVIDERS.get(provider, provider)
+            facts["gen_ai.provider.name"], name = _provider_and_model(name)
         operation, named_by = _OPERATIONS.get(kind, (kind, "turnout.name"))
         facts |= {
             named_by: name,
@@ -175,11 +174,17 @@ class _Observer:
         )
 
 
+def _provider_and_model(name: str) -> tuple[str, str]:
+    provider, _, model = name.removeprefix("pydantic-ai:").partition(",")[0].partition(":")
+    return (_PROVIDERS.get(provider, provider), model) if model else ("unknown", provider)
+
+
 def _model(call: _Open, data: Json, with_content: bool) -> tuple[Json, Json]:
     reply = Reply.from_json(data)
     finish = _FINISHES.get(reply.stop, reply.stop)
     facts = {name: data["usage"][count] for count, name in _USAGE.items()}
-    facts["gen_ai.response.model"] = reply.model.removeprefix("pydantic-ai:").partition(":")[2]
+    # After a fallback, the provider that answered is not the one that was asked first.
+    facts["gen_ai.provider.name"], facts["gen_ai.response.model"] = _provider_and_model(reply.model)
     facts["gen_ai.response.finish_reasons"] = [finish]
     if not is_usable(reply) and reply.stop != "end":
         facts["error.type"] = reply.stop

@@ -16,11 +16,11 @@ from pydantic_core import from_json
 
 from turnout.errors import SetupError
 from turnout.integrations.outside import Outside, Tally
-from turnout.models.addresses import named_secrets
+from turnout.models.addresses import environment_secrets, named_secrets
 from turnout.models.faults import Fault
 from turnout.models.messages import Json, ProviderDown, Usage
 from turnout.models.model import ModelLike, Price
-from turnout.models.wire import counts
+from turnout.models.wire import bill, counts
 from turnout.runtime.limits import Limits
 from turnout.runtime.process import run_process
 from turnout.runtime.scope import Scope
@@ -90,7 +90,7 @@ class Command(Outside):
                 '"{input}", or leave "{input}" out to use standard input.'
             )
         command = [str(self.program), *(text if word == INPUT else word for word in words)]
-        scope.run.lease.redact.add(named_secrets(self.env))
+        scope.run.lease.redact.add([*named_secrets(self.env), *environment_secrets()])
         given = getattr(scope.deps, "folder", scope.deps)
         own = nullcontext(given) if isinstance(given, os.PathLike) else None
         with own or tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -153,11 +153,15 @@ def _events(printed: str) -> list[Json]:
 def _claude_code(result: Json, tally: Tally) -> tuple[Any, Fault | None]:
     used = result.get("usage") or {}
     names = ("input", "cache_read_input", "cache_creation_input", "output")
-    calls, fresh, read, written, output = counts(
-        result.get("num_turns"), *(used.get(f"{name}_tokens") for name in names)
+    tokens = [used.get(f"{name}_tokens") for name in names]
+    if by_model := result.get("modelUsage") or {}:  # which alone counts its subagents
+        names = ("input", "cacheReadInput", "cacheCreationInput", "output")
+        tokens = [sum(each.get(f"{n}Tokens", 0) for each in by_model.values()) for n in names]
+    calls, fresh, read, written, output = counts(result.get("num_turns"), *tokens)
+    cost = bill(result["total_cost_usd"])
+    tally.add(
+        ", ".join(by_model), Usage(calls, fresh + read + written, read, written, output, cost)
     )
-    usage = Usage(calls, fresh + read + written, read, written, output, result["total_cost_usd"])
-    tally.add(", ".join(result.get("modelUsage") or ()), usage)
     if result.get("is_error") or result.get("subtype") != "success":
         said = result.get("result") or result.get("subtype")
         return None, Fault(result.get("api_error_status") or 0, said)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
@@ -49,6 +50,12 @@ def named_secrets(values: Mapping[str, str]) -> list[str]:
         for name, value in values.items()
         if re.search("auth|key|token|secret|password|cookie|sig", name, re.IGNORECASE)
     ]
+
+
+def environment_secrets() -> list[str]:
+    """The credentials that another program or library may read from the environment."""
+    endings = ("_API_KEY", "_ACCESS_KEY", "_TOKEN", "_TOKEN_BEDROCK", "_SECRET", "_PASSWORD")
+    return [os.environ[name] for name in os.environ if name.endswith(endings)]
 
 
 def settings_secrets(settings: object) -> list[str]:

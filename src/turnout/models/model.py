@@ -16,6 +16,7 @@ from turnout.errors import SetupError
 from turnout.models.addresses import (
     address_secrets,
     check_address,
+    environment_secrets,
     named_secrets,
     public_address,
     settings_secrets,
@@ -253,8 +254,7 @@ class Model:
         found = {self.key(), *self._own_secrets(), *address_secrets(self.address())}
         found.update(settings_secrets(self.settings))
         if self.provider == "pydantic-ai":  # which reads any of dozens of variables for itself
-            endings = ("_API_KEY", "_ACCESS_KEY", "_TOKEN", "_TOKEN_BEDROCK")
-            found.update(os.environ[name] for name in os.environ if name.endswith(endings))
+            found.update(environment_secrets())
         # A placeholder such as "none" or "ollama" is no secret, and is a word in ordinary text.
         return tuple(sorted((s for s in found if len(s) >= 8), key=len, reverse=True))
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from turnout.models.chat import Chat
 from turnout.models.messages import Json, Request, Usage
 from turnout.models.schemas import closed, told
-from turnout.models.wire import cache_mark, dump
+from turnout.models.wire import bill, cache_mark, dump
 
 
 class OpenRouter(Chat):
@@ -21,7 +23,7 @@ class OpenRouter(Chat):
         return {"reasoning": {"max_tokens" if isinstance(reasoning, int) else "effort": reasoning}}
 
     def understands_schemas(self) -> bool:
-        return self.model.id.startswith(("openai/gpt-4", "openai/gpt-5", "anthropic/"))
+        return bool(re.match(r"openai/gpt-[4-9]|anthropic/", self.model.id))
 
     def system(self, request: Request) -> str:
         free_form = request.output and closed(request.output, strict=True) is None
@@ -42,9 +44,9 @@ class OpenRouter(Chat):
         if usage.get("cost") is not None:
             # With the user's own provider key, `cost` is OpenRouter's fee alone.
             details = (usage.get("is_byok") and usage.get("cost_details")) or {}
-            counted.cost = float(usage["cost"]) + (details.get("upstream_inference_cost") or 0)
-            if not 0 <= counted.cost < 1e6:  # a wrong bill would defeat a dollar limit
-                counted.cost = None
+            counted.cost = bill(
+                float(usage["cost"]) + (details.get("upstream_inference_cost") or 0)
+            )
         return counted
 
 

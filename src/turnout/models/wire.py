@@ -294,6 +294,11 @@ def valid_arguments(text: str) -> str:
     return "{}" if arguments_of(text) is None else text
 
 
+def bill(dollars: Any) -> float | None:
+    """A cost that a server reports, unless it is absurd and would defeat a dollar limit."""
+    return float(dollars) if isinstance(dollars, int | float) and 0 <= dollars < 1e6 else None
+
+
 def counts(*numbers: Any) -> Iterable[int]:
     """Token counts from a server, which may leave any of them out."""
     found = [max(int(number or 0), 0) for number in numbers]
