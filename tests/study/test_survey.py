@@ -60,7 +60,7 @@ def test_the_corrected_interval_covers_the_true_share(true, missed, turned):
 
 async def test_labels_alone_need_no_model_and_are_read_as_people_type_them():
     rows = [
-        {"Input": "x", "Path": label} for label in ("Billing", "\uff42illing ", "BUG", "Other", "")
+        {"Input": "x", "Path": label} for label in ("Billing", "\uff42illing ", "BUG", "Other.", "")
     ]
     found = await survey(rows, label_column="path")
     assert (found.paths, found.unsorted) == ({"Billing": 2, "BUG": 1, "none": 1}, 1)

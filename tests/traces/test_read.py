@@ -308,3 +308,16 @@ def test_conversations_that_open_alike_stay_apart_and_one_failed_message_fails_o
         (["Hi", "Hello", "Emma?", "Out."], True),
         (["Ulysses?", "In."], None),
     ]
+
+
+def test_a_blank_that_a_table_library_wrote_as_nan_is_no_case(tmp_path):
+    path = save(tmp_path / "runs.jsonl", chat(renewal(1), case=float("nan")))
+    assert [trace.case for trace in read_traces(path)] == [None]
+
+
+def test_a_trace_with_no_model_or_tool_is_left_out_and_is_no_fault(tmp_path):
+    health = span("GET /health", None, 1)
+    reading = read_traces(save(tmp_path / "mixed.jsonl", [health], otel(renewal(1))))
+    assert (len(list(reading)), reading.unread, reading.left_out.total()) == (1, 0, 1)
+    with pytest.raises(TurnoutError, match="Left out: 1 with no span of a model or a tool"):
+        list(read_traces(save(tmp_path / "bare.jsonl", [health])))

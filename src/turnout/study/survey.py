@@ -239,8 +239,8 @@ def _label(row: Row, key: str | None) -> str | None:
 
 
 def _key(label: str) -> str:
-    """`Card lost` and `card_lost` are one label; `C++` and `C#` are two."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", label)).casefold()
+    """`Card lost.` and `card_lost` are one label; `C++` and `C#` are two."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", label)).casefold().rstrip(".")
 
 
 def _refuse_misspelt(labels: Sequence[str | None], names: Mapping[str, str]) -> None:

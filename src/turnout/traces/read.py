@@ -56,7 +56,7 @@ class Reading:
         self.unread = 0
         self.problems: list[Problem] = []  # the first few of those unread
         self.repeats = 0  # files and records that had been read already
-        self.left_out: Counter[str] = Counter()  # a journal's runs, by the reason
+        self.left_out: Counter[str] = Counter()  # runs, by the reason
         self._files: dict[int, list[Path]] = defaultdict(list)
         self._digests: set[bytes] = set()
         self._seen: set[int] = set()
@@ -79,6 +79,7 @@ class Reading:
     def _nothing(self) -> str:
         names = ", ".join(map(shown, self.sources[:3])) or "nothing"
         causes = "".join(f" {problem.where}: {problem.what}." for problem in self.problems[:3])
+        causes += "".join(f" Left out: {n:,} {why}." for why, n in self.left_out.items())
         return f"Found no runs in {names}.{causes} Turnout reads, as JSON or JSON Lines: {FORMATS}."
 
     def _traces(self) -> Iterator[Trace]:
@@ -91,12 +92,15 @@ class Reading:
             for joiner in (self._logs, self._spans):
                 for where, build in joiner.runs():
                     try:
-                        trace = build()
+                        built = build()
                     except MISSHAPEN as error:
                         self._refuse(where, error)
+                        continue
+                    if built is None:
+                        self.left_out["with no span of a model or a tool"] += 1
                     else:
-                        trace.group = self._groups[where.rpartition(":")[0]]
-                        yield trace
+                        built.group = self._groups[where.rpartition(":")[0]]
+                        yield built
 
     def _source(self, source: str) -> Iterator[Trace]:
         if "://" in source:

@@ -97,6 +97,8 @@ def _outcomes(found: Analysis, most: int) -> Iterator[Block]:
         thin = f" {counted(found.cases, 'case')}: too few for a failure rate."
         pooled = "All sets pooled: " * bool(found.sets)
         yield f"{pooled}{', '.join(chances)}.{thin * (found.cases < THIN)}"
+        if len(chances) > 1 and (found.runs - seen.ungraded - seen.unscored) % found.cases:
+            yield "Cases differ in their trials, and pass^k counts only those that have k."
     if seen.escalated and "journal" in found.formats:
         yield "A hand-off passes if its case needed a person."
 

@@ -64,7 +64,9 @@ def text(value: Any) -> str:
 
 
 def label(value: Any) -> str:
-    """An id as text. A table library may have turned 12 into 12.0 on the way."""
+    """An id as text. A table library may have turned 12 into 12.0, and a blank into NaN."""
+    if isinstance(value, float) and math.isnan(value):
+        return ""
     return text(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

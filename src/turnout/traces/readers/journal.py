@@ -35,7 +35,7 @@ def read(location: str, leave_out: Callable[[str], None]) -> Iterator[Trace]:
         if run.id in earlier:
             leave_out("from an earlier run of the same study")
         elif run.space and run.id not in trials:
-            leave_out("made by a judge, a drill or an unfinished trial")
+            leave_out("made by a judge, a survey, an ablation, a drill or an unfinished trial")
         elif run.status == "running":
             leave_out("still running")
         else:

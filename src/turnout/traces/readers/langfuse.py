@@ -29,7 +29,8 @@ def unwrap(record: Json) -> list[Any] | None:
 def matches(record: Json) -> bool:
     if "traceId" in record or "trace_id" in record:
         timed = "startTime" in record or "start_time" in record
-        return (timed and text(record.get("type")).isupper()) or _is_score(record)
+        kind = text(record.get("type"))
+        return (timed and (kind.isupper() or kind.upper() in _KINDS)) or _is_score(record)
     return _is_trace(record)
 
 
@@ -43,7 +44,7 @@ def _is_trace(record: Json) -> bool:
 
 def read(record: Json) -> list[Span]:
     metadata = mapping(record.get("metadata"))
-    case = text(first(metadata, *fields.CASES, "dataset_item_id"))
+    case = fields.label(first(metadata, *fields.CASES, "dataset_item_id"))
     span = Span(text(first(record, "traceId", "trace_id", "id")), text(record.get("id")), case=case)
     if _is_score(record):
         graded = text(record.get("name")).lower() in fields.GRADES
@@ -52,7 +53,9 @@ def read(record: Json) -> list[Span]:
     name, output = text(record.get("name")), record.get("output")
     attributes = mapping(metadata.get("attributes"))
     hinted = openinference.read(genai.read(span._replace(name=name), attributes, []), attributes)
-    kind = _KINDS.get(text(record.get("type")), "" if hinted.kind == "model" else hinted.kind)
+    kind = _KINDS.get(
+        text(record.get("type")).upper(), "" if hinted.kind == "model" else hinted.kind
+    )
     # Before Langfuse had a type for tools, a tool's span showed only by the message that it gave.
     answers = mapping(output).get("tool_call_id") if kind in ("", "tool") else None
     if name.endswith("(merged tools)"):

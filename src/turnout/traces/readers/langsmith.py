@@ -37,7 +37,7 @@ def read(run: Json, trace: str = "", parent: str = "") -> list[Span]:
         end=moment(run.get("end_time")),
         error=text(run.get("error") or ("error" if run.get("status") == "error" else "")),
         call_id=text(extra.get("tool_call_id")),
-        case=text(run.get("reference_example_id") or first(metadata, *fields.CASES)),
+        case=fields.label(run.get("reference_example_id") or first(metadata, *fields.CASES)),
         passed=None if parent else fields.passed(first(first(feedback, *fields.GRADES), "avg")),
         format="langsmith",
     )

@@ -76,8 +76,8 @@ class Spans:
             self._batch = []
             self._traces[batch[0][0]].append(self._spool.add((self._where, batch)))
 
-    def runs(self) -> Iterator[tuple[str, Callable[[], Trace]]]:
-        """Each run's place, and a function that builds it."""
+    def runs(self) -> Iterator[tuple[str, Callable[[], Trace | None]]]:
+        """Each run's place, and a function that builds it, or finds no call in it."""
         self._flush()
         if self._strays:
             self._place_strays()
@@ -142,7 +142,7 @@ def _case(spans: Iterable[Span]) -> str:
     return next((span.case for span in spans if span.case), "")
 
 
-def _trace(trace: str, parts: list[Span], where: str) -> Trace:
+def _trace(trace: str, parts: list[Span], where: str) -> Trace | None:
     spans = _gathered(parts)
     above = _nearest_above(spans)
     run = _Run()
@@ -164,7 +164,7 @@ def _trace(trace: str, parts: list[Span], where: str) -> Trace:
             inside = bool(owner) and spans[owner].kind == "agent"
             run.tool(span, agent, inside_agent=inside).delegates = span.id in subagents
     if not run.transcript.turns:
-        raise ValueError(f"trace {trace[:40]} has no span of a model or a tool")
+        return None
     tools = next((span.tools for span in calls if span.tools), None)
     grades = [span.passed for span in spans.values() if span.passed is not None]
     return Trace(
