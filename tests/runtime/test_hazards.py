@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr
 
 from turnout import Agent, SetupError, TurnoutError, approve, flow, step, tool
-from turnout.runtime import run as runs
+from turnout.runtime.drive import remembered
 from turnout.study.audit import audit
 from turnout.testing import ScriptedModel, call
 
@@ -147,7 +147,7 @@ async def test_a_run_that_was_given_deps_never_goes_on_with_the_designs_own():
     design = calling(lambda text: confirm())
     design.deps = lambda: "production"
     waiting = await design.run("", deps="sandbox")
-    runs._recent.clear()  # as in another process
+    remembered.clear()  # as in another process
     await approved(waiting, proceed=False)
     with pytest.raises(TurnoutError, match="deps="):
         await design.resume(waiting.id)
@@ -200,3 +200,11 @@ async def test_a_tool_that_is_down_reaches_its_limit_through_the_check_too():
     model = ScriptedModel([call("receipt"), "A guess.", "Another.", "A third."])
     result = await Agent("Answer.", tools=[receipt], check=checks).run("", model=model)
     assert (result.cause, result.usage.model_calls) == ("tool_failure", 3)
+
+
+async def test_a_missing_key_is_found_before_any_write():
+    sent = []
+    mail = tool.write(lambda text: sent.append(text), approve=False, name="mail")
+    with pytest.raises(SetupError, match="ANTHROPIC_API_KEY"):
+        await calling(mail).run("hello", model="anthropic:claude-sonnet-5-6")
+    assert not sent

@@ -54,7 +54,10 @@ class Follower:
         self._drafting = ""
 
     def __call__(self, event: Event) -> None:
-        if event.kind == "text":
+        if event.kind == "text" and not event.text:
+            self._print(" [broke off]\n")
+            self._drafting = ""
+        elif event.kind == "text":
             start = "" if self._drafting == event.key else "\n" * bool(self._drafting) + "  draft: "
             self._drafting = event.key
             self._print(start + event.text.replace("\n", "\n         "))

@@ -12,10 +12,10 @@ from turnout.models.model import ModelLike
 from turnout.runtime.answer import Example, answer_for, user_message
 from turnout.runtime.callee import Callee
 from turnout.runtime.design import Design
+from turnout.runtime.drive import exchange_key, provide_deps
 from turnout.runtime.limits import AGENT_TURNS, Limits
 from turnout.runtime.loop import Job, Loop
 from turnout.runtime.read_ahead import ReadAhead
-from turnout.runtime.run import exchange_key, provide_deps
 from turnout.runtime.scope import Scope, child, current
 from turnout.runtime.subagent import Subagent, helper_tool
 from turnout.runtime.tool import Tool

@@ -15,8 +15,8 @@ from turnout.errors import SetupError, TurnoutError
 from turnout.journal.records import Item, Json
 from turnout.runtime.callee import Callee
 from turnout.runtime.design import Design
+from turnout.runtime.drive import provide_deps
 from turnout.runtime.limits import Limits
-from turnout.runtime.run import provide_deps
 from turnout.runtime.schemas import problems
 from turnout.runtime.scope import Scope, child, current
 from turnout.runtime.stops import Halt, tool_failure

@@ -1,33 +1,28 @@
-"""Starting and continuing runs: take the lease, run the design again, and put the run away."""
+"""Starting and continuing runs: find the run and its design, and take its lease."""
 
 from __future__ import annotations
 
 import asyncio
-import inspect
 import os
-import traceback
-from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.lease import LeaseLost, Redactor
-from turnout.journal.records import Item, RunRecord
-from turnout.journal.store import Journal, NewRun, Stored, open_journal
+from turnout.journal.records import RunRecord
+from turnout.journal.store import Journal, NewRun, open_journal
 from turnout.models.model import resolve
 from turnout.runtime import targets
-from turnout.runtime.ending import ended_before, notify, put_away, stored_result
-from turnout.runtime.limits import UNSET, Limits
-from turnout.runtime.model_call import choose_model, worst_cost
+from turnout.runtime.drive import drive, person_callback, remembered
+from turnout.runtime.ending import ended_before, notify, stored_result
+from turnout.runtime.limits import UNSET
+from turnout.runtime.model_call import worst_cost
 from turnout.runtime.queue import queue_for, stopped, wake
 from turnout.runtime.result import Result
-from turnout.runtime.scope import Exchange, Scope, current
-from turnout.runtime.state import Options, Run, log
-from turnout.runtime.stops import Halt, tool_failure
+from turnout.runtime.scope import current
+from turnout.runtime.state import Options, Run
 from turnout.runtime.values import as_text, digest, identity
-from turnout.runtime.write import require_recorded_writes
 
 if TYPE_CHECKING:
     from turnout.runtime.design import Design
@@ -36,18 +31,9 @@ __all__ = ["CannotContinue", "Options", "advance", "resume", "send", "start"]
 
 T = TypeVar("T")
 
-# The runs that stopped lately in this process, with what they were started with: a notebook's
-# flow or a scripted model cannot be found again from the journal.
-_recent: OrderedDict[tuple[str, str, str], tuple[Design[Any], Options]] = OrderedDict()
-_MOST_RECENT = 1_000
-
 
 class CannotContinue(TurnoutError):
     """This process cannot run the design. Whatever was decided is kept."""
-
-
-def exchange_key(number: int) -> str:
-    return digest("exchange", number)
 
 
 async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
@@ -64,10 +50,8 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
     if model:
         options = replace(options, model=model)
         redact.add(model.secrets())
-    if (options.limits or UNSET).within(design.limits).dollars is not None and (
-        design.model or model
-    ):
-        worst_cost(resolve(design.model or model), 0)  # type: ignore[arg-type]
+    queue = queue_for(options)
+    await _refuse_mistakes(design, options, queue)
     facts = {
         "input": design.input_codec.dump(input),
         "digest": digest(identity(input)),
@@ -76,7 +60,7 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
         "given_deps": options.deps is not None,
         "folder": targets.locate(design),
     }
-    if queue := queue_for(options):
+    if queue:
         facts["queue"] = queue
         if not (design.named or design.target):
             raise SetupError("Workers find an agent by its name. Give this one name=.")
@@ -90,7 +74,7 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
         run = Run(journal, *taken, options)
         run.model = model
         with suppress(LeaseLost):
-            return await _drive(run, taken[0], design, [input])
+            return await drive(run, taken[0], design, [input])
     stored = await journal.load(id, options.space)
     if (stored.record.name, stored.events[0].data["digest"]) != (design.label, facts["digest"]):
         raise TurnoutError(
@@ -98,6 +82,17 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
             "Use a new id, or `send` to add a message to that run."
         )
     return await _continue(journal, stored.record, options, design)
+
+
+async def _refuse_mistakes(design: Design[Any], options: Options, queue: str) -> None:
+    """A missing price or key is found before any write. A worker or a replay needs no key here."""
+    if not (named := design.model or options.model):
+        return
+    model = resolve(named)
+    if (options.limits or UNSET).within(design.limits).dollars is not None:
+        worst_cost(model, 0)
+    if not (queue or options.tape or hasattr(design, "outside")):
+        await model.check()
 
 
 def _refuse_inside_a_run(design: Design[Any]) -> None:
@@ -130,7 +125,7 @@ async def recall(
     journal: Journal, record: RunRecord, options: Options, design: Design[Any] | None = None
 ) -> tuple[Design[Any], Options]:
     """A run's design, and the options to continue it with."""
-    if recent := _recent.get((journal.location, record.space, record.id)):
+    if recent := remembered.get((journal.location, record.space, record.id)):
         design, names = design or recent[0], ("model", "deps", "on_person")
         kept = {n: getattr(recent[1], n) for n in names if getattr(options, n) is None}
         options = replace(options, **kept)
@@ -195,117 +190,8 @@ async def advance(
             stored = await journal.load(record.id, record.space)
             if stored.record.updated != record.updated or stored.record.owned:
                 continue
-            await notify(journal, record, _on_person(options, design))
+            await notify(journal, record, person_callback(options, design))
             return stored_result(stored, design, options.deps)
         if taken := await journal.acquire(record, Redactor()):
             with suppress(LeaseLost):
-                return await _drive(Run(journal, *taken, options), taken[0], design, [])
-
-
-async def _drive(
-    run: Run, stored: Stored, design: Design[Any] | None, inputs: list[Any]
-) -> Result[Any]:
-    root = run.root
-    try:
-        if not inputs:
-            run.mark("resume", {"limits": run.options.limits.given()} if run.options.limits else {})
-        root.halt = ended_before(stored)
-        main = asyncio.create_task(_main(run, stored, design, inputs))
-        try:
-            await asyncio.wait([main, run.alarm], return_when=asyncio.FIRST_COMPLETED)
-            if root.halt or not main.done():
-                await run.settle(root)
-        except asyncio.CancelledError as error:
-            root.halt = root.halt or Halt("It was interrupted.", "interrupted", "running")
-            root.halt.error = error
-        output = main.result() if main.done() and not main.cancelled() else None
-        if not main.done() and root.halt is None:
-            root.halt = Halt("It waits for a person.", "waiting", "waiting")
-        await run.end(main)
-        on_person = _on_person(run.options, design)
-        if design:
-            _remember(run, design)
-        result = await put_away(run, stored, output, notified=on_person is None)
-    finally:
-        run.closed = True
-        run.lease.drop()
-    if on_person:
-        await notify(run.journal, run.record, on_person)
-    return result
-
-
-def _on_person(options: Options, design: Design[Any] | None) -> Callable[[Item], object] | None:
-    if options.space:  # a trial or a drill calls nobody
-        return None
-    return options.on_person or (design.on_person if design else None)
-
-
-def _remember(run: Run, design: Design[Any]) -> None:
-    findable = design.target and run.options.deps is None and not run.options.model
-    if run.record.space or (findable and not run.root.halt):
-        return
-    key = (run.journal.location, run.record.space, run.record.id)
-    _recent[key] = (design, replace(run.options, listen=None))
-    _recent.move_to_end(key)
-    if len(_recent) > _MOST_RECENT:
-        _recent.popitem(last=False)
-
-
-async def _main(run: Run, stored: Stored, design: Design[Any] | None, inputs: list[Any]) -> Any:
-    """Run the design, and turn whatever it raises into the state of the run."""
-    root = run.root
-    try:
-        with root:
-            assert design
-            for event in run.events:  # the last limits that a caller gave stand
-                if event.kind in ("start", "resume") and "limits" in event.data:
-                    given = Limits(**event.data["limits"]) if event.data["limits"] else UNSET
-            root.limit(given.within(design.limits))
-            root.deps = run.options.deps
-            await provide_deps(root, design)
-            if run.options.model is not None and run.model is None:
-                choose_model(run, None)
-            sent = [run.events[0].data["input"], *stored.messages][len(inputs) :]
-            inputs = inputs + [run.decode(design.input_codec, message) for message in sent]
-            return await root.timed(lambda: _converse(run, design, inputs))
-    except (KeyboardInterrupt, SystemExit) as error:
-        root.halt = root.halt or Halt("It was interrupted.", "interrupted", "running", error=error)
-    except BaseException as error:
-        root.halt = (
-            root.halt
-            or (error if isinstance(error, Halt) else tool_failure(error))
-            or _crash(run, error)
-        )
-    return None
-
-
-async def _converse(run: Run, design: Design[Any], inputs: list[Any]) -> Any:
-    for number, input in enumerate(inputs):
-        scope = Scope(run, run.root, exchange_key(number), design.kind, design.name)
-
-        async def answer(scope: Scope = scope, input: Any = input) -> Any:
-            output = await design.perform(scope, input)
-            await asyncio.sleep(0)  # so that a write which was started and never awaited is seen
-            await require_recorded_writes(run, 0)
-            return output
-
-        output = await scope.once(design.output_codec, answer)
-        run.history = (*run.history, Exchange(input, output))
-    return output
-
-
-def _crash(run: Run, error: BaseException) -> Halt:
-    if isinstance(error, SetupError):
-        return Halt(str(error), "setup", "failed", error=error)
-    run.traceback = run.lease.redact.text("".join(traceback.format_exception(error)))
-    # A study counts and shows its own crashes.
-    (log.debug if run.record.space else log.error)(
-        "Run %s failed.\n%s", run.record.id, run.traceback
-    )
-    return Halt(f"{type(error).__name__}: {error}", "crash", "failed")
-
-
-async def provide_deps(scope: Scope, design: Design[Any]) -> None:
-    if scope.deps is None and design.deps is not None:
-        made = design.deps() if callable(design.deps) else design.deps
-        scope.deps = await made if inspect.isawaitable(made) else made
+                return await drive(Run(journal, *taken, options), taken[0], design, [])

@@ -11,9 +11,9 @@ from turnout.errors import SetupError
 from turnout.journal.records import Json
 from turnout.models.messages import Message, ToolCall
 from turnout.runtime.answer import user_message
+from turnout.runtime.drive import exchange_key
 from turnout.runtime.limits import LoopGuard
 from turnout.runtime.read_ahead import ReadAhead
-from turnout.runtime.run import exchange_key
 from turnout.runtime.scope import Scope, child
 from turnout.runtime.stops import Halt, ToolError
 from turnout.runtime.tool import Tool
