@@ -169,6 +169,17 @@ async def test_a_provider_fault_is_not_the_designs_and_a_resume_repeats_nothing(
         await design.run("Go.")
 
 
+async def test_a_missing_key_is_a_mistake_in_set_up_and_not_the_designs_crash(server, monkeypatch):
+    import agents
+    import pydantic_ai
+
+    for vendor in ("OPENAI", "ANTHROPIC"):
+        monkeypatch.setenv(f"{vendor}_BASE_URL", server.url)
+    for agent in (agents.Agent("clerk"), pydantic_ai.Agent("anthropic:m", defer_model_check=True)):
+        with pytest.raises(SetupError, match=r"has no key.*_API_KEY"):
+            await outside(agent).run("Go.")
+
+
 @every_library
 async def test_a_conversation_is_remembered_and_other_runs_are_not(server, build):
     server.replies, design = [Say("Hello.")], outside(build(server.url))

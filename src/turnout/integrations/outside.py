@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -31,6 +32,10 @@ _LIBRARIES = {
     "agents": ("OpenAI Agents", "outside_openai_agents"),
 }
 _MODEL_CLIENTS = ("openai", "anthropic", "pydantic_ai")
+# How each client says that it has no key. None of them has an error class for that.
+_NO_KEY = re.compile(
+    r"Missing credentials|Could not resolve authentication method|Set the `\w+_API_KEY` env"
+)
 
 
 class Tally:
@@ -134,8 +139,11 @@ class Outside(Design[Any]):
         return output
 
     def _stop_for_provider(self, scope: Scope, error: BaseException) -> None:
-        """A provider that is down, or a wrong key, is no more this design's fault than ours."""
+        """A provider that is down, or a bad key, is no more this design's fault than ours."""
         for cause in _causes(error):
+            if _NO_KEY.search(str(cause)):
+                said = scope.run.lease.redact.text(printable(str(cause), ()))
+                raise SetupError(f"{self.name}'s model has no key: {said[:600]}") from None
             status = getattr(cause, "status_code", None)
             lost = any(kind.__name__.endswith("ConnectionError") for kind in type(cause).__mro__)
             if _packages(cause) & {*_MODEL_CLIENTS} and (status or lost):
