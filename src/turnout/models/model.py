@@ -157,7 +157,7 @@ class Model:
 
     async def check(self) -> None:
         """Raise now any `SetupError` that needs no request to find, such as for a missing key."""
-        if check := getattr(self._provider, "check", None):
+        if self._provider is not self and (check := getattr(self._provider, "check", None)):
             check()
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:

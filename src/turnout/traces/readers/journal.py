@@ -9,7 +9,7 @@ from turnout.economics.costs import Costs
 from turnout.journal.records import Event, RunRecord
 from turnout.journal.store import Journal, Stored, open_journal
 from turnout.models.messages import Json, Reply, Schema
-from turnout.runtime.run import exchange_key
+from turnout.runtime.drive import exchange_key
 from turnout.runtime.threads import run_sync
 from turnout.runtime.transcript import is_usable
 from turnout.runtime.values import as_text
