@@ -74,7 +74,9 @@ async def call_model(
         with Scope(
             run, caller, key, "model", model.name, "model" if request.tools else "code"
         ) as scope:
-            reply = await _complete(scope, caller, place, request, model)
+            reply = await _complete(
+                scope, caller, place, request, model, bool(marks.get("summary"))
+            )
             cost = reserved if reply.usage.cost is None else reply.usage.cost
             await scope.finish("model", {**reply.to_json(), **marks})
             return reply
@@ -132,7 +134,7 @@ def _most_tokens(request: Request) -> int:
 
 
 async def _complete(
-    scope: Scope, caller: Scope, place: int, request: Request, model: Model
+    scope: Scope, caller: Scope, place: int, request: Request, model: Model, quiet: bool
 ) -> Reply:
     run = scope.run
 
@@ -144,7 +146,9 @@ async def _complete(
         run.tell(
             Event("call", scope.key, caller.key, time.time(), {"name": model.name, "kind": "model"})
         )
-        on_text = (lambda text: tell("text", text=text)) if run.options.listen else None
+        on_text = (
+            (lambda text: tell("text", text=text)) if run.options.listen and not quiet else None
+        )
     try:
         if run.options.tape:
             return await run.options.tape.reply(caller.key, place, request, model, on_text)

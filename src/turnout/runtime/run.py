@@ -98,8 +98,10 @@ async def _refuse_mistakes(design: Design[Any], options: Options, queue: str) ->
 def _refuse_inside_a_run(design: Design[Any]) -> None:
     """A run of its own would start anew on each resume, outside the limits and any study."""
     outer = current()
-    if outer and not outer.run.closed and (outer.run.record.space or not outer.shielded):
-        advice = f"Inside a run, write `await {design.name}(input)` in place of `.run(input)`."
+    if outer and (outer.run.record.space or not (outer.shielded or outer.run.closed)):
+        advice = f"Inside a run, write `await {design.label}(input)` in place of `.run(input)`."
+        if outer.run.closed:  # a trial's thread that has outlived it
+            raise SetupError(advice)
         outer.run.abort(SetupError(advice))
 
 
