@@ -32,7 +32,7 @@ _LIBRARIES = (
     str(Path(__file__).parent.parent) + "/",
     "<frozen",
 )
-_WHEREABOUTS = ("module", "_module", "__module__", "target", "folder", "homes", "place")
+_WHEREABOUTS = ("module", "_module", "__module__", "target", "folder", "homes", "place", "variable")
 # Files that a design reads. Others, such as logs and databases, change as it runs.
 _PROMPT_FILE = re.compile(r"[^\n\0]{0,200}(\.(md|j2|jinja2?|ya?ml|toml)|prompt[\w/.-]{0,80})")
 _DATA_FILE = re.compile(
@@ -59,16 +59,14 @@ def fingerprint(value: object, *, portable: bool = False) -> str:
 
 def named_files(value: object) -> set[Path]:
     """The text and data files that this code names, beside its source or in the working folder."""
-    names, folders = set(), {Path.cwd()}
-    for item, _ in _walk(value, portable=False):
-        if isinstance(item, str | PurePath) and _DATA_FILE.fullmatch(str(item)):
-            names.add(item)
-        elif isinstance(item, FunctionType) and not item.__code__.co_filename.startswith(
-            _LIBRARIES
-        ):
-            folders.add(Path(item.__code__.co_filename).parent)
-    if names:  # for `HERE / "data" / "policy.json"`
-        folders |= {inner for folder in folders for inner in folder.glob("[!.]*/")}
+    reached = [item for item, _ in _walk(value, portable=False)]
+    texts = {str(item) for item in reached if isinstance(item, str | PurePath)}
+    sources = {item.__code__.co_filename for item in reached if isinstance(item, FunctionType)}
+    folders = {Path.cwd(), *(Path(f).parent for f in sources if not f.startswith(_LIBRARIES))}
+    # The parts of `HERE / "data" / "policy.json"` are found one by one.
+    folders |= {Path(text) for text in texts if text.startswith(os.sep) and os.path.isdir(text)}
+    folders |= {inner for top in folders for inner in top.glob("*/") if inner.name in texts}
+    names = [*filter(_DATA_FILE.fullmatch, texts)]
     paths = (folder / name for folder in folders for name in names)
     return {path.absolute() for path in paths if os.path.isfile(path)}
 
