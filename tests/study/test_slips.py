@@ -5,9 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from turnout import Case, SetupError, Study
+from turnout import Agent, Case, Price, SetupError, Study
+from turnout.models.messages import Usage
 from turnout.study.baseline import against
 from turnout.study.sitting import Watch
+from turnout.testing import ScriptedModel, reply
 
 
 def echo(text):
@@ -103,3 +105,10 @@ async def test_a_baseline_leaves_out_a_case_that_changed_in_any_way(change):
 
     found = against(await run(**change), await run())["a"]
     assert not found.regressed and "changed: 1 case" in found.text
+
+
+async def test_the_cap_holds_for_text_that_takes_a_token_a_character():
+    model = ScriptedModel(lambda _: reply("yes", usage=Usage(1, 1000)), price=Price(1000, 0))
+    cases = [Case(input="返" * 1000, expected="yes")] * 8
+    await Study({"a": Agent("Answer.")}, cases, models=[model], max_dollars=4.5).run()
+    assert 1 <= len(model.requests) <= 4  # at a dollar each

@@ -11,6 +11,7 @@ from turnout.errors import SetupError, TurnoutError
 from turnout.models.messages import Reply, Request, Schema, Usage
 from turnout.models.model import Model, OnText, Price
 from turnout.models.recording import Tape
+from turnout.runtime.model_call import _most_tokens
 
 
 class CapReached(TurnoutError):
@@ -45,10 +46,10 @@ class Wallet:
     _held: list[float] = field(default_factory=list)
     _freed: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def reserve(self, model: Model, characters: int) -> float:
+    async def reserve(self, model: Model, request: Request) -> float:
         if self.cap is None:
             return 0.0
-        worst = model.worst_cost(characters // 2)  # more tokens than ordinary text comes to
+        worst = model.worst_cost(_most_tokens(request))
         if worst is None:
             raise SetupError(
                 f"The study has a spending cap, and no price is known for {model.name}. Give one, "
@@ -92,7 +93,7 @@ class Meter:
         self, scope: str, place: int, request: Request, model: Model, on_text: OnText | None
     ) -> Reply:
         fixed, whole = _characters(request)
-        held, cost = await self.wallet.reserve(model, whole), None
+        held, cost = await self.wallet.reserve(model, request), None
         try:
             if self.tape:
                 reply = await self.tape.reply(scope, place, request, model, on_text)
