@@ -127,6 +127,7 @@ class SQLite:
         if not connection.transact(self._is_ready, "read"):
             connection.raw.execute("PRAGMA journal_mode = WAL")
             connection.transact(self._prepare, "write")
+        connection.raw.execute("PRAGMA wal_autocheckpoint = 4000")  # each one syncs twice
         self._local.connection = connection
         return connection
 

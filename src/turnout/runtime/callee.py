@@ -74,6 +74,8 @@ class Callee:
         return Codec(Any if isinstance(hint, str) else hint, owner, self.module)
 
     def bind(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if not kwargs and len(args) == len(self.signature.parameters) and self._by_place:
+            return dict(zip(self.signature.parameters, args, strict=True))
         try:
             return self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -98,6 +100,10 @@ class Callee:
             return partial(self.fn, **arguments)
         bound = inspect.BoundArguments(self.whole, arguments)
         return partial(self.fn, *bound.args, **bound.kwargs)
+
+    @cached_property
+    def _by_place(self) -> bool:
+        return all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self.signature.parameters.values())
 
     @cached_property
     def _by_name(self) -> bool:

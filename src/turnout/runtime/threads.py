@@ -112,8 +112,14 @@ def run_sync(work: Coroutine[Any, Any, T]) -> T:
     kept: _KeptLoop | None = getattr(_local, "kept", None)
     if kept is None or kept.process != os.getpid():
         kept = _local.kept = _KeptLoop()
+    results: list[T] = []
+
+    async def keep() -> None:  # the runner takes the repr of its task, and so of any result
+        results.append(await work)
+
     try:
-        return kept.runner.run(work, context=copy_context())
+        kept.runner.run(keep(), context=copy_context())
+        return results.pop()
     except (KeyboardInterrupt, SystemExit):  # which may have left tasks in mid-flight
         _local.kept = None
         kept.close()
