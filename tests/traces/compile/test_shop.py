@@ -10,3 +10,14 @@ def test_the_shops_path_is_found_unaided_in_its_real_recording(turnout):
     report = json.loads(turnout("compile", "journal.db", "--json").stdout)
     [path] = report["paths"]
     assert (path["tools"], path["model_calls"]) == (["find_order", "get_refund_policy"], 1)
+
+
+def test_the_live_run_of_the_compiled_shop_replays_with_half_the_calls(turnout):
+    kept = ROOT / "benchmarks" / "compiled_shop"
+    done = turnout(
+        *("compare", SHOP, "--design", "agent", "--compiled", kept / "fast.py", "--json"),
+        *("--cases", kept / "cases.csv", "--replay", kept / "recording.jsonl"),
+    )
+    agent, compiled = json.loads(done.stdout)["designs"].values()
+    assert 0 < compiled["model_calls"] <= agent["model_calls"] / 2
+    assert compiled["wrong"] <= agent["wrong"]
