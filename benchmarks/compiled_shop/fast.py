@@ -41,3 +41,6 @@ def compiled(agent: Agent[T]) -> Flow[T]:
         find_order_then_get_refund_policy,
         falls_back=0.53,
     )
+
+
+# Once edited, this file is never replaced by `turnout compile`. Checksum: 0a133645

@@ -80,6 +80,9 @@ class Match:
     pattern: str
     as_int: bool = False
 
+    def __repr__(self) -> str:
+        return f'Match(r"{self.pattern}"{", as_int=True" * self.as_int})'
+
     def find(self, seen: Seen) -> Found:
         whole = rf"(?<!\w)(?<!\w-)(?:{self.pattern})(?!\w|-\w|[.,]\d)"
         values = dict.fromkeys(match[0] for match in re.finditer(whole, seen.text))

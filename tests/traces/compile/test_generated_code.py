@@ -5,6 +5,7 @@ import sys
 import pytest
 from library import account, due, log, looked_up, renewal, save
 
+from turnout import TurnoutError
 from turnout.traces.compile.compiler import compile_runs
 
 NUMBERS = range(1000, 1012)
@@ -102,6 +103,16 @@ def test_a_plain_word_that_came_from_the_customer_is_no_constant(tmp_path, origi
 
     code = code_of(tmp_path, map(run, NUMBERS))
     assert "get_loan" in code and "divorce" not in code
+
+
+def test_a_file_that_its_reviewer_edited_is_not_replaced(tmp_path):
+    compilation, file = compile_runs(save(tmp_path, map(due, NUMBERS))), tmp_path / "fast.py"
+    file.write_bytes(compilation.code.replace("\n", "\r\n").encode())
+    assert compilation.write(file)
+    file.write_text(edited := compilation.code.replace("{4}", "{4,5}"))
+    with pytest.raises(TurnoutError, match="has been edited"):
+        compilation.write(file)
+    assert file.read_text() == edited
 
 
 def test_a_setting_of_the_program_is_a_constant(tmp_path):

@@ -6,6 +6,7 @@ from turnout.runtime.route import with_paths
 from turnout.runtime.sources import Field, Match
 from turnout.testing import ScriptedModel
 from turnout.traces.compile.compiler import compile_runs
+from turnout.traces.compile.path import REQUEST
 from turnout.traces.compile.service import fallbacks
 
 NUMBERS = range(1000, 1015)
@@ -152,6 +153,35 @@ def test_one_run_that_differs_on_a_write_rules_a_path_out(tmp_path, usually_writ
     compilation = compile_runs(save(tmp_path, runs))
     assert compilation.plan.paths == ()
     assert "something else in 1 of the 16 runs" in compilation.refusals[0].reason
+
+
+def test_a_path_does_not_inherit_the_requests_of_an_earlier_one_that_is_refused(tmp_path):
+    def dear(n):
+        """Asking whether to make this write costs more than the agent's own turn did."""
+        run = renewal(n)
+        run["messages"][0]["content"] = "Help."
+        return run
+
+    def brief(n):
+        return {"messages": due(n)["messages"][1:]}
+
+    runs = [*map(dear, range(2000, 2030)), *map(brief, NUMBERS)]
+    compilation = compile_runs(save(tmp_path, runs))
+    assert compilation.refusals[0][::2] == (["get_loan", "renew"], "it would raise cost")
+    assert compilation.to_json()["held_out"]["paths"]["disagreed"] == 0
+    [path] = compilation.plan.paths
+    assert path.guards_on(REQUEST)
+
+
+def test_a_path_for_a_few_requests_gives_way_to_rules_for_all(tmp_path):
+    def run(n):
+        loans = [1000 + n * 3 + place for place in range(1 + n % 3)]
+        member = ("get_member", {"card": f"C{10000 + n}"}, {"loans": [f"L-{m}" for m in loans]})
+        return log(f"What is out on C{10000 + n}?", member, *map(looked_up, loans))
+
+    compilation = compile_runs(save(tmp_path, map(run, range(30))))
+    assert compilation.plan.paths == ()
+    assert compilation.to_json()["held_out"]["model_calls_saved"] == 0.75
 
 
 def test_the_report_counts_the_runs_on_which_a_path_disagrees(tmp_path):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 from turnout.errors import TurnoutError
 from turnout.models.prices import listed_price
@@ -72,53 +72,77 @@ class _Lesson:
         self.runs = [run for run in runs if run.case not in held]
         self.held = [run for run in runs if run.case in held]
         self.replayer, self.origins = replayer, Origins(self.runs)
-        self.paths, self.refusals = find_paths(self.runs, self.origins)
+        self._work: dict[bool, tuple[list[Run], list[list[Rule]]]] = {}
+        self.paths: list[Path] = []
 
-    def plan(self, rules: tuple[Rule, ...] = ()) -> Plan:
-        return Plan(rules, tuple(self.paths))
+    def learn_paths(self, allowed: Callable[[list[str]], bool]) -> list[Refusal]:
+        self.paths, refusals = find_paths(self.runs, self.origins, allowed)
+        return refusals
 
-    def rules(self, thrift: float) -> tuple[Rule, ...]:
-        return choose(self._families, self._left, self.replayer, thrift)
+    def plan(self, with_paths: bool, thrift: float | None = None) -> Plan:
+        """With no `thrift`, it has no rules."""
+        paths = tuple(self.paths) if with_paths else ()
+        if thrift is None:
+            return Plan((), paths)
+        if with_paths not in self._work:
+            left = left_to_agent(paths, self.runs)
+            found = candidates(left, self.origins)
+            reads = [forms for forms in found if not self.replayer.tools[forms[0].tool].writes]
+            self._work[with_paths] = left, reads
+        left, families = self._work[with_paths]
+        return Plan(choose(families, left, self.replayer, thrift), paths)
 
-    @cached_property
-    def _left(self) -> list[Run]:
-        return left_to_agent(self.paths, self.runs)
 
-    @cached_property
-    def _families(self) -> list[list[Rule]]:
-        found = candidates(self._left, self.origins)
-        return [forms for forms in found if not self.replayer.tools[forms[0].tool].writes]
+class _Folds:
+    """Each case is held out once. What is emitted is learned, in the same way, from all of them."""
+
+    def __init__(self, runs: Sequence[Run], replayer: Replayer) -> None:
+        cases = sorted({run.case for run in runs})
+        self.whole = _Lesson(runs, (), replayer)
+        self.folds = [_Lesson(runs, set(cases[n::FOLDS]), replayer) for n in range(FOLDS)]
+
+    def held_out(self, with_paths: bool, thrift: float | None = None) -> Estimate:
+        plans = [(fold, fold.plan(with_paths, thrift)) for fold in self.folds]
+        return Estimate([replayed(plan, run, f.replayer) for f, plan in plans for run in f.held])
+
+    def settle_paths(self) -> list[Refusal]:
+        """A path's guards count on the paths before it, so all are learned anew when one fails."""
+        failed: list[Refusal] = []
+        while True:
+            refusals = self.whole.learn_paths(lambda t: all(t != f.tools for f in failed))
+            for fold in self.folds:
+                fold.learn_paths(lambda t: any(t == path.tools for path in self.whole.paths))
+            trial = self.held_out(with_paths=True)
+            for path in self.whole.paths:
+                if reason := _fails(path, trial):
+                    failed.append(Refusal(path.tools, path.cases, reason))
+                    break
+            else:
+                return failed + refusals
+
+    def best(self, with_paths: bool) -> tuple[Plan, Estimate]:
+        bare = self.held_out(with_paths)
+        for thrift in THRIFT:
+            if not (plan := self.whole.plan(with_paths, thrift)).rules:
+                break
+            if _improves(estimate := self.held_out(with_paths, thrift), bare, by=0.01):
+                return plan, estimate
+        return self.whole.plan(with_paths), bare
 
 
 def _decide(result: Compilation, runs: Sequence[Run], replayer: Replayer) -> None:
-    """Each case is held out once. What is emitted is learned, in the same way, from all of them."""
-    cases = sorted({run.case for run in runs})
-    whole = _Lesson(runs, (), replayer)
-    folds = [_Lesson(runs, set(cases[fold::FOLDS]), replayer) for fold in range(FOLDS)]
-
-    def held_out(plans: Iterable[Plan]) -> Estimate:
-        pairs = zip(plans, folds, strict=True)
-        return Estimate([replayed(plan, run, replayer) for plan, f in pairs for run in f.held])
-
-    trial = held_out(fold.plan() for fold in folds)
-    failures = [(path, _fails(path, trial)) for path in whole.paths]
-    result.refusals = whole.refusals + [
-        Refusal(p.tools, p.cases, why) for p, why in failures if why
-    ]
-    passed = [path.tools for path, why in failures if not why]
-    for lesson in (whole, *folds):
-        lesson.paths = [path for path in lesson.paths if path.tools in passed]
-    result.plan, result.held_out = whole.plan(), held_out(fold.plan() for fold in folds)
-
-    for thrift in THRIFT:
-        if not (rules := whole.rules(thrift)):
-            break
-        with_rules = held_out(fold.plan(fold.rules(thrift)) for fold in folds)
-        if _improves(with_rules, result.held_out):
-            result.plan, result.held_out = whole.plan(rules), with_rules
-            result.calls_saved = [_calls_saved(rule, result.plan, runs, replayer) for rule in rules]
-            return
-    if len(cases) < 4 * FOLDS and not result.plan:
+    folds = _Folds(runs, replayer)
+    result.refusals = folds.settle_paths()
+    result.plan, result.held_out = folds.best(with_paths=True)
+    if paths := result.plan.paths:
+        # A path's reads set off no rule. But its saving does not rest on the model taking a hint,
+        # so rules alone must win by far.
+        plan, estimate = folds.best(with_paths=False)
+        if _improves(estimate, result.held_out, by=0.2):
+            result.plan, result.held_out = plan, estimate
+            result.refusals += [Refusal(p.tools, p.cases, "rules alone save more") for p in paths]
+    result.calls_saved = [_calls_saved(r, result.plan, runs, replayer) for r in result.plan.rules]
+    if result.cases < 4 * FOLDS and not result.plan:
         result.notes.append("There are few cases to learn from and test on. Record 20 or more.")
     elif not result.plan:
         result.notes.append("No read-ahead rule saves calls on held-out cases at no extra cost.")
@@ -134,10 +158,10 @@ def _fails(path: Path, held_out: Estimate) -> str | None:
     return "it would raise cost" if min(saves("cached"), saves("uncached")) < 0 else None
 
 
-def _improves(new: Estimate, old: Estimate) -> bool:
-    """It removes at least one model call in a hundred, and costs no more, cached or not."""
+def _improves(new: Estimate, old: Estimate, by: float) -> bool:
+    """It removes this further share of the agent's calls, and costs no more, cached or not."""
     calls, *costs = (new.saved(it) - old.saved(it) for it in ("model_calls", "cached", "uncached"))
-    return calls >= 0.01 and min(costs) >= 0
+    return calls >= by and min(costs) >= 0
 
 
 def _calls_saved(rule: Rule, plan: Plan, runs: Sequence[Run], replayer: Replayer) -> float:

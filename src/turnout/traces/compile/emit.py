@@ -7,6 +7,7 @@ import dataclasses
 import json
 import keyword
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from turnout.traces.compile.estimate import Plan
 from turnout.traces.compile.path import REQUEST, Origin, Path
 
 MARK = '"""Written by `turnout compile`'
+_SEAL = "\n\n# Once edited, this file is never replaced by `turnout compile`. Checksum: "
 WIDTH = 88
 _MODULES = {
     "turnout": ["Agent"],
@@ -66,7 +68,18 @@ def emit(plan: Plan, summary: str, calls_saved: Sequence[float], falls_back: flo
     body = "\n\n\n".join(blocks)
     head = f'{MARK}. Review it, then commit it.\n\n{summary}\n"""\n\n{_imports(body)}'
     gap = "\n\n" if plan.rules else "\n\n\n"
-    return f'{head}\n\nT = TypeVar("T"){gap}{body}\n'
+    code = f'{head}\n\nT = TypeVar("T"){gap}{body}\n'
+    return code + _seal(code)
+
+
+def is_unedited(text: str) -> bool:
+    """It is just as `emit` wrote it."""
+    code, _, seal = text.rpartition(_SEAL)
+    return _SEAL + seal == _seal(code)
+
+
+def _seal(code: str) -> str:
+    return f"{_SEAL}{zlib.crc32(code.encode()):08x}\n"
 
 
 def _worth(saved: float) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -43,7 +43,9 @@ class _Unfit(Exception):
     pass
 
 
-def find_paths(runs: Sequence[Run], origins: Origins) -> tuple[list[Path], list[Refusal]]:
+def find_paths(
+    runs: Sequence[Run], origins: Origins, allowed: Callable[[list[str]], bool]
+) -> tuple[list[Path], list[Refusal]]:
     """Commonest first, which is the order in which the compiled flow tries them."""
     left = [run for run in runs if run.succeeded and run.said]
     groups: dict[tuple[tuple[str, ...], ...], _Group] = defaultdict(dict)
@@ -57,12 +59,13 @@ def find_paths(runs: Sequence[Run], origins: Origins) -> tuple[list[Path], list[
         cases = count_cases(group)
         if cases < FEWEST_PATH_CASES or len(paths) == MOST_PATHS:
             break
-        if not all(is_name(name) for names in form for name in names):
+        tools = [names[0] for names in form]
+        if not allowed(tools) or not all(is_name(name) for names in form for name in names):
             continue
         try:
             path = _compiled(group, left, origins)
         except _Unfit as reason:
-            refusals.append(Refusal([names[0] for names in form], cases, str(reason)))
+            refusals.append(Refusal(tools, cases, str(reason)))
         else:
             paths.append(path)
             left = [run for run in left if walk(path, run).fit == "falls back"]

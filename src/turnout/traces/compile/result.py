@@ -10,7 +10,7 @@ from turnout.errors import TurnoutError
 from turnout.models.messages import Json
 from turnout.runtime.read_ahead import Rule
 from turnout.runtime.sources import EMAIL, Argument, Constant, Field, Source
-from turnout.traces.compile.emit import MARK, emit
+from turnout.traces.compile.emit import MARK, emit, is_unedited
 from turnout.traces.compile.estimate import Estimate, Plan
 from turnout.traces.compile.find_paths import Refusal
 from turnout.traces.tokens import Prices
@@ -57,7 +57,7 @@ class Compilation:
         )
 
     def write(self, path: str | os.PathLike[str]) -> bool:
-        """Write the code, if there is any. Only a file that `compile` wrote is replaced."""
+        """Write the code, if there is any. Only its own, unedited file is replaced."""
         check_destination(path)
         if (code := self.code) is None:
             return False
@@ -106,11 +106,12 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     if file.suffix != ".py" or file.is_dir():
         raise TurnoutError(f"{path} is not a Python file's name. Pass one such as --out fast.py.")
     try:
-        start = file.read_bytes()[:200].removeprefix(b"\xef\xbb\xbf") if file.exists() else b""
+        text = file.read_text("utf-8-sig", errors="replace") if file.exists() else ""
     except OSError as error:
         raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
-    if start.strip() and not start.startswith(MARK.encode()):
-        raise TurnoutError(f"{path} exists, and compile did not write it. Pass another --out.")
+    if text.strip() and not is_unedited(text):
+        why = "has been edited" if text.startswith(MARK) else "exists, and compile did not write it"
+        raise TurnoutError(f"{path} {why}. Pass another --out, or delete it first.")
 
 
 def describe(rule: Rule) -> str:
