@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
 from turnout.models.messages import Json
 from turnout.study.fingerprint import fingerprint
-from turnout.study.report import FORMAT
 from turnout.study.sitting import Sitting
 from turnout.study.trial import Trial
 
@@ -35,7 +33,7 @@ class Rounds:
 
     def __init__(self, sitting: Sitting, steps: Sequence[str]) -> None:
         self._sitting = sitting
-        self._family = self._id = fingerprint((_family(sitting), sorted(steps)))[:10]
+        self._family = self._id = fingerprint((sitting.family, sorted(steps)))[:10]
         self.done: dict[tuple[str, str, int], Round] = {}
 
     async def take_up(self) -> None:
@@ -48,7 +46,8 @@ class Rounds:
             if state is None:
                 return
             if not state["finished"]:
-                if not (sitting.fresh or sitting.recording):  # a recording serves what it holds
+                may_keep = not (sitting.fresh or sitting.recording)  # that serves what it holds
+                if may_keep and sitting.files.take_up(state.get("files", {})):
                     break
                 await self.save(finished=True)
         sitting.wallet.spent = state["spent"]
@@ -67,15 +66,9 @@ class Rounds:
         await self._put(json.dumps(round.whole.key), data)
 
     async def save(self, *, finished: bool) -> None:
-        await self._put(_STATE, {"finished": finished, "spent": self._sitting.wallet.spent})
+        files, spent = self._sitting.files, self._sitting.wallet.spent
+        files.drop_written()
+        await self._put(_STATE, {"finished": finished, "spent": spent, "files": files.hashes})
 
     async def _put(self, key: str, data: Json) -> None:
         await self._sitting.journal.save_trial(self._id, key, data, self._sitting.redact)
-
-
-def _family(sitting: Sitting) -> object:
-    """All that decides how a trial goes."""
-    models = [(e.name, e.model and e.model.address(), e.model) for e in sitting.entries]
-    addresses = sorted((k, v) for k, v in os.environ.items() if k.endswith("_BASE_URL"))
-    recording = sitting.recording and str(sitting.recording.path)
-    return FORMAT, sitting.study.code, [*sitting.cases.values()], models, addresses, recording

@@ -177,16 +177,21 @@ class Sitting:
         await self._save(report.id, report.finished, report.to_json())
         return report
 
-    async def _take_up(self) -> str:
-        """Continue the last sitting of this very study, or begin another. Return its id."""
+    @property
+    def family(self) -> str:
+        """A hash of all that decides how a trial goes, but for the data in `files`."""
         models = [(e.name, e.model and e.model.address(), e.model) for e in self.entries]
         addresses = sorted((k, v) for k, v in os.environ.items() if k.endswith("_BASE_URL"))
         made_of = (FORMAT, self.study.code, [*self.cases.values()], models, addresses)
-        # A recording serves what it holds, so with one, running every trial again is free.
-        family = fingerprint((*made_of, self.recording and str(self.recording.path)))[:10]
+        return fingerprint((*made_of, self.recording and str(self.recording.path)))[:10]
+
+    async def _take_up(self) -> str:
+        """Continue the last sitting of this very study, or begin another. Return its id."""
+        family = self.family
         saved = (study["id"] for study in await self.journal.studies())
         last = next((id for id in saved if id.startswith(family)), None)
         state = await self.journal.study(last) if last else None
+        # A recording serves what it holds, so with one, running every trial again is free.
         may_keep = not (self.fresh or self.recording)
         wanted = state and may_keep and (self.reuse or not state["finished"])
         if last and state and wanted and self.files.take_up(state.get("files", {})):
