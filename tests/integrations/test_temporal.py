@@ -130,6 +130,14 @@ def test_deps_that_cannot_travel_are_refused(worker):
     with pytest.raises(library.SetupError, match="cannot travel"):
         tickets.ticket.run_sync(1, deps=object())
     assert tickets.ticket.run_sync(1, deps=object(), queue="").output == 1
+    tickets.ticket.run_sync(1, id="r", wait=False)
+    with pytest.raises(library.SetupError, match="limits= cannot travel"):
+        asyncio.run(library.send("r", 2, limits=library.Limits(turns=1)))
+
+
+def test_a_namespace_that_does_not_exist_is_explained(worker, monkeypatch, turnout):
+    monkeypatch.setenv("TEMPORAL_NAMESPACE", "absent")
+    assert "TEMPORAL_NAMESPACE" in turnout("worker", "tickets.py:ticket", code=2).stderr
 
 
 def test_a_study_over_workers_counts_as_on_one_process(worker, turnout):

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 import uuid
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +11,7 @@ from itertools import count
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from turnout import Agent, SetupError, TurnoutError, approve, flow, step, tool
+from turnout import Agent, SetupError, ToolError, TurnoutError, approve, flow, step, tool
 from turnout.runtime.drive import remembered
 from turnout.study.audit import audit
 from turnout.testing import ScriptedModel, call
@@ -164,13 +165,15 @@ async def test_branches_that_differ_only_in_a_record_keep_their_results(record):
     numbers, delays, seen = count(), [0, 0.02, 0.02, 0], []
     number = step(lambda: next(numbers))
 
-    async def branch(order):
+    async def branch(order, began):
         await asyncio.sleep(delays.pop(0))
         return await number()
 
     @flow
     async def design(text):
-        seen.append(await asyncio.gather(*(branch(record(reference=name)) for name in "ab")))
+        seen.append(
+            await asyncio.gather(*(branch(record(reference=name), time.time()) for name in "ab"))
+        )
         await confirm()
 
     await approved(await design.run(""))
@@ -208,3 +211,20 @@ async def test_a_missing_key_is_found_before_any_write():
     with pytest.raises(SetupError, match="ANTHROPIC_API_KEY"):
         await calling(mail).run("hello", model="anthropic:claude-sonnet-5-6")
     assert not sent
+
+
+async def test_a_key_in_a_tools_error_is_masked_for_code_too(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-0123456789abcdef")
+
+    @tool.read
+    def fetch() -> None:
+        raise OSError("refused sk-0123456789abcdef")
+
+    @flow
+    async def design(text):
+        try:
+            await fetch()
+        except ToolError as error:
+            return str(error)
+
+    assert (await design.run("")).output == "OSError: refused [key]"

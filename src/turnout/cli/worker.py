@@ -32,8 +32,8 @@ async def command(
     queue = queue or os.environ.get("TURNOUT_QUEUE")
     if not targets or not queue:
         raise TurnoutError("Name a queue and a target: turnout worker app.py:support --queue main")
-    if min(concurrency, sweep_seconds) <= 0 or drain_seconds < 0:
-        raise TurnoutError("--concurrency and the times in seconds must be above zero.")
+    if not (concurrency > 0 and 0 < sweep_seconds <= 86400 and 0 <= drain_seconds <= 86400):
+        raise TurnoutError("Give a --concurrency above zero, and times of up to a day in seconds.")
     loaded: list[Any] = [load(target, (Design, Study), functions=True) for target in targets]
     stop = asyncio.Event()
 

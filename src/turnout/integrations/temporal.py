@@ -15,6 +15,7 @@ from turnout.journal.records import Json, RunRecord
 from turnout.journal.store import JournalLike, open_journal
 
 try:
+    from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
     from temporalio.client import Client, WorkflowFailureError
     from temporalio.envconfig import ClientConfig
     from temporalio.service import RPCError
@@ -37,23 +38,30 @@ class Temporal:
     def __init__(self) -> None:
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
-        self._settings = ClientConfig.load_client_connect_config()
+        try:
+            self._settings = ClientConfig.load_client_connect_config()
+        except Exception as error:
+            raise SetupError(f"Cannot read the TEMPORAL_* settings: {error}") from None
         self.address = self._settings.setdefault("target_host", "localhost:7233")
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (RPCError, RuntimeError, ValueError) as error:
+        except (RPCError, RuntimeError, ValueError, OSError) as error:
             raise TurnoutError(
                 f"Cannot use Temporal at {self.address}: {str(error)[:200]}. "
-                "Check TEMPORAL_ADDRESS, and that the server is up."
+                "Check TEMPORAL_ADDRESS and TEMPORAL_NAMESPACE, and that the server is up."
             ) from None
 
     async def client(self) -> Client:
         async with self._connecting:
             with self._explained():
-                self._client = self._client or await Client.connect(**self._settings)
+                if self._client is None:
+                    client = await Client.connect(**self._settings)
+                    ask = DescribeNamespaceRequest(namespace=client.namespace)
+                    await client.workflow_service.describe_namespace(ask, timeout=_PATIENCE)
+                    self._client = client
             return self._client
 
     async def wake(self, queue: str, run: RunRecord) -> None:

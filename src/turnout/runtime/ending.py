@@ -70,7 +70,7 @@ async def _release(
         "reason": halt and run.lease.redact.text(halt.reason),
         "cause": halt.cause if halt else "",
         "off_path": bool(halt and halt.off_path),
-        "findings": halt and halt.findings,
+        "findings": halt and run.lease.redact.value(halt.findings),
         "traceback": run.traceback,
         "seconds": round(run.clock, 4),
     }

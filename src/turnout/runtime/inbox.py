@@ -17,7 +17,7 @@ from turnout.journal.store import Journal, JournalLike, open_journal
 from turnout.runtime import run as runs
 from turnout.runtime.design import RunOptions
 from turnout.runtime.ending import stored_result
-from turnout.runtime.queue import wake
+from turnout.runtime.queue import refuse_changes, wake
 from turnout.runtime.result import Result
 from turnout.runtime.state import Options
 from turnout.runtime.stops import ToolError
@@ -194,6 +194,7 @@ async def _decide(
     options: RunOptions,
     outcome: Json | None = None,
 ) -> Result[Any]:
+    await refuse_changes(journal, await journal.run(item.run, item.space), Options(**options))
     decision = Redactor().value(decision | {"by": by or _user(), "at": time.time()})
     await journal.db.transact(lambda tx: items.decide(tx, item.id, decision, outcome or {}), "sync")
     if not proceed:

@@ -28,13 +28,24 @@ def queue_for(options: Options) -> str:
     queue = os.environ.get("TURNOUT_QUEUE", "") if options.queue is None else options.queue
     if not queue or options.space:
         return ""
-    if options.deps is not None:
-        raise SetupError(
-            f'deps= cannot travel to the queue "{queue}". Give the flow or the agent its own '
-            'deps=, or pass queue="" to run it here.'
-        )
+    refuse_what_cannot_travel(queue, options, "deps", "on_person")
     dispatcher()  # a missing extra is refused before the run is stored
     return queue
+
+
+def refuse_what_cannot_travel(queue: str, options: Options, *names: str) -> None:
+    for name in names:
+        if getattr(options, name) is not None:
+            raise SetupError(
+                f'{name}= cannot travel to the queue "{queue}". Set it on the flow or the agent '
+                'that the workers serve, or go on in this process with queue="" (resume --here).'
+            )
+
+
+async def refuse_changes(journal: Journal, run: RunRecord, options: Options) -> None:
+    """A worker goes on with what a run was started with, so other options must not be dropped."""
+    if options.queue != "" and (queue := await journal.queue_of(run)):
+        refuse_what_cannot_travel(queue, options, "deps", "on_person", "model", "limits")
 
 
 async def wake(queue: str, run: RunRecord) -> bool:

@@ -18,7 +18,7 @@ from turnout.runtime.drive import drive, person_callback, remembered
 from turnout.runtime.ending import ended_before, notify, stored_result
 from turnout.runtime.limits import UNSET
 from turnout.runtime.model_call import worst_cost
-from turnout.runtime.queue import queue_for, stopped, wake
+from turnout.runtime.queue import queue_for, refuse_changes, stopped, wake
 from turnout.runtime.result import Result
 from turnout.runtime.scope import current
 from turnout.runtime.state import Options, Run
@@ -39,11 +39,7 @@ class CannotContinue(TurnoutError):
 async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
     targets.refuse_while_importing()
     _refuse_inside_a_run(design)
-    id = os.urandom(6).hex() if options.id is None else options.id
-    if not (isinstance(id, str) and 0 < len(id) <= 300 and id.isprintable()):
-        raise TurnoutError(
-            f"A run's id is text of 1 to 300 printable characters, and not {id!r:.80}."
-        )
+    id = _valid_id(options.id)
     journal, redact, input = open_journal(options.journal), Redactor(), design.accept(input)
     named = options.model or (design.model is None and os.environ.get("TURNOUT_MODEL"))
     model = resolve(named) if named else None
@@ -84,6 +80,14 @@ async def start(design: Design[T], input: Any, options: Options) -> Result[T]:
     return await _continue(journal, stored.record, options, design)
 
 
+def _valid_id(id: str | None) -> str:
+    if id is None:
+        return os.urandom(6).hex()
+    if not (isinstance(id, str) and id.isprintable() and 0 < len(id.encode()) <= 300):
+        raise TurnoutError(f"An id is printable text of 1 to 300 bytes, and not {id!r:.80}.")
+    return id
+
+
 async def _refuse_mistakes(design: Design[Any], options: Options, queue: str) -> None:
     """A missing price or key is found before any write. A worker or a replay needs no key here."""
     if not (named := design.model or options.model):
@@ -108,7 +112,9 @@ def _refuse_inside_a_run(design: Design[Any]) -> None:
 async def resume(id: str, options: Options, design: Design[Any] | None = None) -> Result[Any]:
     """Take a run as far as it can go. If a live process has it, wait for that one."""
     journal = open_journal(options.journal, create=False)
-    return await _continue(journal, await journal.run(id, options.space), options, design)
+    record = await journal.run(id, options.space)
+    await refuse_changes(journal, record, options)
+    return await _continue(journal, record, options, design)
 
 
 async def send(
@@ -117,9 +123,10 @@ async def send(
     """Store a conversation's next message, whose own id is `options.id`, and go on."""
     journal = open_journal(options.journal, create=False)
     record = await journal.run(id, options.space)
+    await refuse_changes(journal, record, options)
     design, options = await recall(journal, record, options, design)
     data = Redactor()(design.input_codec.dump(design.accept(message)))
-    await journal.add_message(record, options.id or os.urandom(8).hex(), data)
+    await journal.add_message(record, _valid_id(options.id), data)
     return await _continue(journal, record, options, design)
 
 

@@ -6,19 +6,12 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field, fields, is_dataclass
-from datetime import date
-from decimal import Decimal
-from enum import Enum
-from itertools import islice
-from pathlib import PurePath
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
-from uuid import UUID
-
-from pydantic import BaseModel
 
 from turnout.errors import SetupError
 from turnout.journal.records import Event, Json, Write
+from turnout.runtime.branches import describe
 from turnout.runtime.limits import UNSET, Budget, Limits
 from turnout.runtime.stops import Halt
 from turnout.runtime.values import Codec, digest, jsonable
@@ -199,6 +192,17 @@ class _Lane:
         count = self.counts[first] = self.counts.get(first, 0) + 1
         return first if count == 1 else digest(first, count)
 
+    def branch(self, task: asyncio.Task[Any] | None, *first_call: str) -> _Lane:
+        run, (key, traits) = self.scope.run, describe(task)
+        run.branched = True
+        if not traits or run.closed:
+            return _Lane(self.scope, task, self.take("branch", key, *first_call))
+        group = digest(self.seed, "like", key, *first_call)
+        number, new = run.branches.number(group, traits)
+        if new:
+            run.mark("branch", {"group": group, "number": number, "traits": traits})
+        return _Lane(self.scope, task, digest(group, number))
+
 
 _lane: ContextVar[_Lane | None] = ContextVar("turnout_lane", default=None)
 
@@ -224,43 +228,9 @@ def child(kind: str, name: str, identity: str, by: str = "code") -> Scope:
         lane.scope.run.abort(SetupError(f"{caller} calls {name}. Make it async, and await that."))
     task = asyncio.current_task()
     if task is not lane.task:
-        lane.scope.run.branched = True
-        lane = _Lane(
-            lane.scope, task, lane.take("branch", _describe(task, lane.scope), name, identity)
-        )
+        lane = lane.branch(task, name, identity)
         _lane.set(lane)
     return Scope(lane.scope.run, lane.scope, lane.take(kind, name, identity), kind, name, by)
-
-
-def _describe(task: asyncio.Task[Any] | None, scope: Scope) -> str:
-    """Tell branches apart by their function and its simple arguments, whichever calls first."""
-    frame = getattr(task and task.get_coro(), "cr_frame", None)
-    if frame is None:
-        return ""
-    code, values = frame.f_code, frame.f_locals
-    given = [values.get(n) for n in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
-    if frame.f_globals.get("__name__", "").startswith("turnout."):
-        given = [value for value in given if type(value) in (str, int)]
-    shown = [_simple(value) for value in given if value is not scope.deps]
-    return repr([code.co_name, *(value for value in shown if value not in (None, []))])
-
-
-def _simple(value: Any, top: bool = True) -> Any:
-    """A value that cannot change, or the first such fields of a record. None for anything else."""
-    if type(value) in (str, int):
-        return value
-    if isinstance(value, float | Decimal | Enum | UUID | date | PurePath):
-        return str(value)
-    if not top or isinstance(value, Context | type):
-        return None
-    if isinstance(value, BaseModel):
-        value = vars(value)
-    elif is_dataclass(value):
-        value = tuple(getattr(value, each.name, None) for each in fields(value))
-    if not isinstance(value, dict | tuple):
-        return None
-    inner = islice(value.values() if isinstance(value, dict) else value, 32)
-    return [found for each in inner if (found := _simple(each, top=False)) is not None]
 
 
 def hand_off(reason: str, *, off_path: bool = False, findings: Any = None) -> NoReturn:

@@ -16,6 +16,7 @@ from turnout.journal.records import Event, Item, Json, Status, Write
 from turnout.journal.store import Journal, JournalLike, Stored
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
+from turnout.runtime.branches import Branches
 from turnout.runtime.gate import Totals
 from turnout.runtime.limits import RUN_TURNS, Limits, run_turns
 from turnout.runtime.replay import Replay
@@ -78,6 +79,7 @@ class Run:
         self.record, self.events = stored.record, stored.events
         self.items = {item.id: item for item in stored.items}
         self.replay = Replay(stored.events)
+        self.branches = Branches(stored.events)
         self.totals = Totals(stored.events)
         self.root = Scope(self, None, "", "run", "The run")
         self.model: Model | None = None

@@ -84,7 +84,8 @@ async def _live(
             text = "" if for_model is None else as_text(value)
         except ToolError as error:
             fresh[_FRESH] = error.__cause__
-            data |= {"error": bounded(as_text(str(error)), _room(scope) - 50), "retry": error.retry}
+            said = run.lease.redact.text(as_text(str(error)))
+            data |= {"error": bounded(said, _room(scope) - 50), "retry": error.retry}
             data |= {"rejected": True} if isinstance(error, Rejected) else {}
             text = f"Error: {data['error']}" + (
                 "" if error.retry else " Do not try this call again."
