@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 def project(case):
     """A copy of the case's project for each trial, in which the tests cannot be edited."""
     with tempfile.TemporaryDirectory() as folder:
-        shutil.copytree(HERE / "projects" / case.id, folder, dirs_exist_ok=True)
+        shutil.copytree(HERE / "projects" / case.extra["project"], folder, dirs_exist_ok=True)
         test = [sys.executable, "-S", HERE / "runner.py"]
         yield Workspace(folder, test, seconds=20, read_only=["test*"])
 

@@ -24,7 +24,7 @@ def copy_of(source: Path):
 
 async def passes_hidden_tests(case, result) -> bool:
     """They never enter the design's workspace: its solution is taken to them."""
-    with copy_of(HERE / "hidden" / case.id) as hidden:
+    with copy_of(HERE / "hidden" / case.extra["task"]) as hidden:
         shutil.copy(result.deps.folder / FILE, hidden.folder)
         return (await hidden.test()).passed
 
@@ -32,7 +32,7 @@ async def passes_hidden_tests(case, result) -> bool:
 study = Study(
     designs={"pipeline": pipeline, "agent": agent},
     cases="cases.csv",
-    deps=lambda case: copy_of(HERE / "tasks" / case.id),
+    deps=lambda case: copy_of(HERE / "tasks" / case.extra["task"]),
     writes=True,
     grade=passes_hidden_tests,
     models=[Model("local:HuggingFaceTB/SmolLM2-1.7B-Instruct", max_tokens=250)],

@@ -86,4 +86,4 @@ class Billing:
 
 def expected(case) -> set[str]:
     """The changes that a case calls for."""
-    return {change.strip() for change in case.expected.split(";")} - {"no change"}
+    return {change.strip() for change in (case.expected or "").split(";")} - {"no change", ""}

@@ -63,3 +63,9 @@ async def test_the_workflows_retry_mends_a_first_edit_that_fails(study, first):
 async def test_the_agent_cannot_pass_by_changing_the_tests(study):
     cheat = call("edit_file", path="test_duration.py", old="120", new="2")
     assert await outcome(study, "agent", [cheat, *["Fixed."] * 3]) == "escalated"
+
+
+async def test_a_case_keeps_its_project_under_the_new_id_that_a_past_failure_gets(study):
+    case = replace(study.cases_by_id["duration"], id="trial-1")
+    report = await replace(study, designs={"boast": lambda bug: "Fixed."}, cases=[case]).run()
+    assert report.designs["boast"].wrong == 1

@@ -65,7 +65,7 @@ async def test_each_design_can_pass_every_task_and_the_report_sets_overhead_apar
     assert pipeline.correct == agent.correct == agent.subagents == len(SOLUTIONS)
     assert (pipeline.model_calls, pipeline.subagents) == (3, 0)
     assert all(0 < row.cost.overhead < row.cost.model for row in (pipeline, agent))
-    assert "fees (fixed)" in render(report)
+    assert "fees (overhead)" in render(report)
 
 
 async def test_code_that_passes_only_the_visible_tests_is_wrong(study):

@@ -117,3 +117,9 @@ def test_the_first_hybrid_with_its_study_and_gates_is_at_most_60_lines():
     lines = [line for f in ("hybrid.py", "study.py") for line in (HERE / f).read_text().split("\n")]
     gates = re.findall(r"@tool.write.*", (HERE / "tools.py").read_text())
     assert len([*filter(str.strip, lines), *gates]) <= 60
+
+
+async def test_a_case_that_needs_a_person_need_expect_nothing(study):
+    case = replace(study.read_cases()[0], expected=None, needs_person=True)
+    report = await replace(study, designs={"boast": lambda email: "Done."}, cases=[case]).run()
+    assert report.designs["boast"].wrong == 1

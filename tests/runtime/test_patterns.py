@@ -171,3 +171,16 @@ async def test_steps_and_tools_can_vote_too():
         return await vote([square(n), four(), square(3)])
 
     assert (await agree.run(2)).output == 4
+
+
+async def test_a_branch_may_be_a_plain_function():
+    def hours(email):
+        """Opening hours."""
+        return "Nine to five."
+
+    @flow
+    async def inbox(email: str) -> str:
+        return await route(email, [hours])
+
+    result = await inbox.run("When?", model=ScriptedModel([{"matters": ["hours"]}]))
+    assert result.output == "Nine to five."

@@ -159,3 +159,11 @@ async def test_mistakes_in_set_up_name_the_fix(folder):
         await agent.run("Go")
     with pytest.raises(SetupError, match="Cannot run"):
         await agent.run("Go", deps=Workspace(folder, ["no-such-command"]))
+
+
+@pytest.mark.parametrize("pattern", ["sub", "sub/", "./sub/*", "sub/**/*.py", "**/t.py", "{}/sub"])
+def test_a_folder_is_read_only_however_it_is_spelled(folder, pattern):
+    space = running(folder, read_only=[pattern.format(folder.resolve())])
+    with pytest.raises(ToolError, match="read-only"):
+        space.edit("sub/t.py", "", "x")
+    space.edit("submit.py", "", "x")

@@ -19,7 +19,7 @@ from turnout.runtime.scope import hand_off
 from turnout.runtime.values import identity
 
 T = TypeVar("T")
-Branch = Callable[[Any], Awaitable[T]]
+Branch = Callable[[Any], Awaitable[T] | T]
 
 OTHER = "other"
 
@@ -72,7 +72,7 @@ async def route(
     off-path before any branch runs.
 
     Args:
-        branches: Flows, agents or async functions. The model reads each one's name, and the first
+        branches: Flows, agents or functions. The model reads each one's name, and the first
             paragraph of its docstring or instructions.
         combine: Split a request with several matters instead. Their branches run in turn, each on
             the whole request, and this makes one answer of theirs.
@@ -87,12 +87,15 @@ async def route(
             "The request raises a matter that fits no branch.", off_path=True, findings=findings
         )
     if len(found) == 1:
-        return await named[found[0]](request)
+        return await _value(named[found[0]](request))
     # A branch is written for one matter, so it would answer just one of two of its own kind.
     if combine is None or len(set(found)) < len(found):
         reason = f"The request raises {len(found)} matters: {', '.join(found)}."
         hand_off(reason, off_path=True, findings=findings)
-    answer = combine([await named[kind](request) for kind in found])
+    return await _value(combine([await _value(named[kind](request)) for kind in found]))
+
+
+async def _value(answer: Awaitable[T] | T) -> T:
     return await answer if inspect.isawaitable(answer) else answer
 
 

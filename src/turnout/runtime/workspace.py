@@ -48,7 +48,7 @@ class Workspace:
     Args:
         test: The command, as a list of words. It runs in the folder, and no model can change it.
         seconds: How long the tests may take.
-        read_only: Patterns, such as "tests/*", for files that may be read and not edited.
+        read_only: Folders, files or patterns such as "test_*" that may be read and not edited.
         env: Variables that the tests need. Of the caller's they get only the path and the locale.
     """
 
@@ -96,7 +96,7 @@ class Workspace:
         file = self._locate(path)
         # In lower case, since some file systems take TESTS/a.py for tests/a.py.
         inside = file.relative_to(self.folder).as_posix().lower()
-        if any(fnmatchcase(inside, pattern.lower()) for pattern in self.read_only):
+        if any(fnmatchcase(inside, pattern) for pattern in self._protected()):
             raise ToolError(f"{path} is read-only. Change another file.", retry=False)
         text = self._text(path) if old or os.path.exists(file) else ""
         if "\r\n" in text and (old.replace("\n", "\r\n") in text):
@@ -114,6 +114,13 @@ class Workspace:
             if len(data) > MOST_FILE_BYTES:
                 raise ToolError(f"{path} would be over {MOST_FILE_BYTES:,} bytes.", retry=False)
             _replace(file, data)
+
+    def _protected(self) -> Iterator[str]:
+        """A folder's name covers all that is in it, and `**/` may stand for no folder."""
+        for given in self.read_only:
+            pattern = Path(given).as_posix().removeprefix(f"{self.folder.as_posix()}/").lower()
+            for form in (pattern, pattern.replace("**/", "")):
+                yield from (form, f"{form}/*")
 
     async def test(self) -> Tests:
         env = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}

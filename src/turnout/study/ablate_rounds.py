@@ -50,6 +50,7 @@ class Rounds:
                 if may_keep and sitting.files.take_up(state.get("files", {})):
                     break
                 await self.save(finished=True)
+        assert state
         sitting.wallet.spent = state["spent"]
         for data in saved.values():
             without = {step: Trial.from_json(trial) for step, trial in data["without"].items()}
