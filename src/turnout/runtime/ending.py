@@ -63,7 +63,7 @@ async def _release(
         ]
         waiting = run.waiting + asleep
         halt.reason = " ".join(map(_describe, waiting))
-    elif halt and status == "handed_off":
+    elif halt and status == "handed_off" and not run.record.space:
         waiting = _hand_offs(run, stored, halt, writes)
     stop: Json = {
         "status": status,
