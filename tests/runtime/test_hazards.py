@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import count
 
+import pydantic_core
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
-from turnout import Agent, SetupError, ToolError, TurnoutError, approve, flow, step, tool
+from turnout import Agent, Model, SetupError, ToolError, TurnoutError, approve, flow, step, tool
 from turnout.runtime.drive import remembered
 from turnout.study.audit import audit
 from turnout.testing import ScriptedModel, call
@@ -228,3 +229,23 @@ async def test_a_key_in_a_tools_error_is_masked_for_code_too(monkeypatch):
             return str(error)
 
     assert (await design.run("")).output == "OSError: refused [key]"
+
+
+async def test_a_key_given_to_a_model_is_masked_before_that_model_is_called():
+    model = Model("chat:m", base_url="http://127.0.0.1:1", api_key="sk-0123456789abcdef")
+    result = await calling(tool.read(lambda text: int(model.key()), name="parse")).run("")
+    assert "[key]" in result.reason and "sk-0" not in result.reason
+
+
+async def test_a_serialized_result_holds_no_deps():
+    result = await flow(lambda text: text).run("hello", deps={"password": "word"})
+    assert result.deps and b"password" not in pydantic_core.to_json(result)
+
+
+async def test_a_step_inside_an_idempotent_write_is_refused():
+    @tool.write(approve=False, idempotent=True)
+    async def pay(text):
+        await step(uuid.uuid4)()
+
+    with pytest.raises(SetupError, match="second attempt"):
+        await calling(pay).run("")

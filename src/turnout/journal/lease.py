@@ -15,6 +15,7 @@ from turnout.errors import SetupError
 from turnout.journal import items
 from turnout.journal.database import Database, JournalError, Mode, T, Transaction
 from turnout.journal.records import Event, Item, Json, Status, encode
+from turnout.models import keys
 
 INSERT_EVENT = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)"
 
@@ -37,10 +38,12 @@ class Redactor:
     def __init__(self) -> None:
         self._keys: set[str] = set()
         self.add([os.environ[n] for n in os.environ if n.endswith(("_API_KEY", "_AUTH_TOKEN"))])
+        for own in keys.given.copy().values():  # a resumed run may write before it calls a model
+            self.add(own)
 
-    def add(self, keys: Sequence[str]) -> None:
+    def add(self, found: Sequence[str]) -> None:
         # Local servers take stand-ins such as "ollama", which are also ordinary words.
-        self._keys.update(key for key in keys if len(key) >= 12)
+        self._keys.update(key for key in found if len(key) >= 12)
 
     def text(self, text: str) -> str:
         for key in self._keys:

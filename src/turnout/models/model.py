@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
 from pydantic_core import to_jsonable_python
 
 from turnout.errors import SetupError
+from turnout.models import keys
 from turnout.models.addresses import (
     address_secrets,
     check_address,
@@ -153,7 +154,8 @@ class Model:
         self._api_key, self._price, self._context_tokens = api_key, price, context_tokens
         # A chat server given by address can be anyone's, so it never gets the vendor's key.
         self._own_key = api_key is not None or self.provider in ("chat", "ollama")
-        self._own_key = self._own_key or bool(self._own_secrets())
+        if own := self._own_secrets():
+            self._own_key, keys.given[self] = True, own
 
     async def check(self) -> None:
         """Raise now any `SetupError` that needs no request to find, such as for a missing key."""

@@ -25,6 +25,11 @@ from turnout.runtime.values import Codec, as_text, bounded, identity
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
+_STEP_IN_A_WRITE = (
+    "The step {name} is inside an idempotent write, so a second attempt would run it again. "
+    "Call it from the flow and pass its result in, or use ctx.idempotency_key."
+)
+
 
 def _preview(arguments: Json) -> str:
     """Enough to recognise a call by. Its arguments came from results that are stored whole."""
@@ -162,6 +167,8 @@ class Stage(Generic[T_co]):
         outer = current()
         if outer is None:
             return self.callee.call(arguments, None)
+        if outer.repeatable:
+            outer.run.abort(SetupError(_STEP_IN_A_WRITE.format(name=self.name)))
         if self.removable and self.name in outer.run.options.without:
             return asyncio.sleep(0, next(iter(arguments.values())))
         scope = child("step", self.name, identity(arguments))

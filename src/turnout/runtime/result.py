@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -42,9 +42,13 @@ class Result(Generic[T]):
     seconds: float = 0.0
     writes: list[Write] = field(default_factory=list)
     waiting: list[Item] = field(default_factory=list)
-    deps: Any = field(default=None, repr=False)
-    traceback: str | None = field(default=None, repr=False)
-    events: Sequence[Event] = field(default=(), repr=False)
+    deps: InitVar[Any] = None
+    traceback: InitVar[str | None] = None
+    events: InitVar[Sequence[Event]] = ()
+
+    def __post_init__(self, deps: Any, traceback: str | None, events: Sequence[Event]) -> None:
+        # No fields, so that a web framework that serializes a result sends none of them out.
+        self.deps, self.traceback, self.events = deps, traceback, events
 
     @cached_property
     def steps(self) -> list[Step]:

@@ -61,6 +61,7 @@ class Scope:
         self.no_writes: str = parent.no_writes if parent else ""  # why not
         self.earlier_writes: tuple[Write, ...] = parent.earlier_writes if parent else ()
         self.shielded: bool = parent.shielded if parent else False  # part of a started write
+        self.repeatable: bool = parent.repeatable if parent else False  # of an idempotent one
         self.budget = _NO_BUDGET
         self.halt: Halt | None = None
         self.writing = 0  # writes inside that are under way or waiting

@@ -39,7 +39,8 @@ def locate(design: Design[Any]) -> str:
     """Work out `design.target`, and return the folder that it is imported from."""
     for names in design.homes:
         file, spec = names.get("__file__"), names.get("__spec__")
-        name = next((name for name, value in names.items() if value is design), None)
+        held = [name for name, value in names.items() if value is design]
+        name = next((name for name in held if name.strip("_0123456789")), None)  # no cell's `_3`
         design.variable = design.variable or name or ""
         if not design.target and name and file and Path(file).is_file():
             path = Path(file).resolve()
@@ -98,7 +99,7 @@ def load(
             )
         if hasattr(value, "homes"):
             value.homes = [*value.homes, vars(module)]
-        elif functions:
+        elif not isinstance(value, kinds):
             from turnout.runtime.flow import Flow
 
             value = Flow(value)

@@ -92,11 +92,9 @@ class Tool(Generic[T_co]):
         except ToolError as error:
             arguments = error
         if current():
-            scope = child(
-                "tool",
-                self.name,
-                identity(given if isinstance(arguments, ToolError) else arguments),
-            )
+            # A write must be found again even if its arguments have a default such as a fresh uuid.
+            key = given if self.policy or isinstance(arguments, ToolError) else arguments
+            scope = child("tool", self.name, identity(key))
             return tool_call.from_code(self, scope, arguments)
         if self.writes:
             raise SetupError(

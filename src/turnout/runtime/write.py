@@ -155,6 +155,7 @@ class WriteCall:
         ):
             return await self._reload(own)
         scope.no_writes, scope.shielded = f"the write {self.tool.name}", True
+        scope.repeatable = self.policy.idempotent
         self._attempt = attempt = asyncio.create_task(self._make(write, doubted))
         await asyncio.wait([attempt], timeout=seconds)
         if attempt.cancelled():
