@@ -15,7 +15,8 @@ from pathlib import Path
 
 from turnout import Example, Model
 from turnout.economics.intervals import share
-from turnout.study.survey import survey_sync
+from turnout.runtime.threads import run_sync
+from turnout.study.survey import survey
 
 MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 RECORDING = Path(__file__).with_suffix(".jsonl")
@@ -57,7 +58,7 @@ def run(folder, requests=REQUESTS, **options):
         {"input": text, "path": path if place < LABELLED else None}
         for place, (text, path) in enumerate(traffic)
     ]
-    found = survey_sync(rows, PATHS, label_column="path", examples=examples, **options)
+    found = run_sync(survey(rows, PATHS, label_column="path", examples=examples, **options))
     return found, [path for _, path in traffic]
 
 

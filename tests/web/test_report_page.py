@@ -14,7 +14,7 @@ from turnout.runtime.fallback import fallback
 from turnout.study.report import Report
 from turnout.testing import ScriptedModel
 from turnout.web import bench
-from turnout.web.report import render, write_html
+from turnout.web.report import write_html
 
 SHOP = Path(__file__).parents[2] / "examples" / "shop"
 
@@ -255,9 +255,10 @@ def test_a_study_with_nothing_scored_shows_no_cost(page, show):
     expect(page.locator("#grid .unscored")).to_have_count(3)
 
 
-def test_marks_that_reorder_text_are_spelled_out():
+def test_marks_that_reorder_text_are_spelled_out(tmp_path):
     cases = [Case(id="c", input="pay \u202e001", expected="yes")]
-    text = render(small_study(cases=cases).run_sync())
+    write_html(small_study(cases=cases).run_sync(), tmp_path / "report.html")
+    text = (tmp_path / "report.html").read_text("utf-8")
     assert "\u202e" not in text
     assert "pay \\u202e001" in text
 

@@ -12,7 +12,8 @@ from turnout.cli.output import JsonFlag, one_line, print_json, say, table
 from turnout.cli.progress import Progress
 from turnout.economics.costs import dollars
 from turnout.runtime.targets import load
-from turnout.study.ablate import Ablation, Effect, ablate_sync
+from turnout.runtime.threads import run_sync
+from turnout.study.ablate import Ablation, Effect, ablate
 from turnout.study.study import Study
 
 
@@ -67,14 +68,16 @@ def command(
     loaded = replace(loaded, **{name: value for name, value in given.items() if value is not None})
     # What the designs print must not end up in the report.
     with redirect_stdout(sys.stderr), Progress(ask=not yes) as watch:
-        found = ablate_sync(
-            loaded,
-            step or (),
-            margin=margin,
-            record=record,
-            replay=replay,
-            fresh=fresh,
-            watch=watch,
+        found = run_sync(
+            ablate(
+                loaded,
+                step or (),
+                margin=margin,
+                record=record,
+                replay=replay,
+                fresh=fresh,
+                watch=watch,
+            )
         )
     print_json(found.to_json()) if json else _show(found)
 

@@ -8,6 +8,7 @@ from turnout.cli.output import JsonFlag, one_line, print_json, say, table
 from turnout.cli.progress import Progress
 from turnout.errors import TurnoutError
 from turnout.runtime.targets import load
+from turnout.runtime.threads import run_sync
 from turnout.study.batch import spending
 from turnout.study.judge import CHECKS, Judge
 from turnout.study.study import Study
@@ -40,14 +41,16 @@ def command(
     """
     judge = _judge(target)
     with Progress() as bar:
-        check = judge.check_sync(
-            known,
-            at_least=at_least,
-            concurrency=concurrency,
-            max_dollars=max_dollars,
-            record=record,
-            replay=replay,
-            progress=bar.progress,
+        check = run_sync(
+            judge.check(
+                known,
+                at_least=at_least,
+                concurrency=concurrency,
+                max_dollars=max_dollars,
+                record=record,
+                replay=replay,
+                progress=bar.progress,
+            )
         )
     if json:
         print_json(check.to_json())

@@ -5,7 +5,8 @@ from __future__ import annotations
 from turnout.cli.output import JsonFlag, print_json, say, table
 from turnout.errors import TurnoutError
 from turnout.runtime.targets import load
-from turnout.study.lock import lock_file, lock_status, lock_sync
+from turnout.runtime.threads import run_sync
+from turnout.study.lock import lock, lock_file, lock_status
 from turnout.study.study import Study
 
 
@@ -24,7 +25,7 @@ def command(
     if check and amend is not None:
         raise TurnoutError("Give just one of --check and --amend.")
     loaded = load(study, Study)
-    status = lock_status(loaded) if check else lock_sync(loaded, amend=amend)
+    status = lock_status(loaded) if check else run_sync(lock(loaded, amend=amend))
     status = status or {"as_locked": False, "text": f"{loaded.title} is not locked."}
     if json:
         print_json(status)

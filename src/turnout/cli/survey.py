@@ -8,8 +8,9 @@ from turnout.cli.output import JsonFlag, one_line, print_json, say, table
 from turnout.cli.progress import Progress
 from turnout.economics.intervals import share
 from turnout.errors import TurnoutError
+from turnout.runtime.threads import run_sync
 from turnout.study.batch import spending
-from turnout.study.survey import Survey, case_file_kind, read_examples, survey_sync
+from turnout.study.survey import Survey, case_file_kind, read_examples, survey
 
 
 def command(
@@ -55,19 +56,21 @@ def command(
             raise TurnoutError(f"--out would overwrite {requests}. Name another file.")
     paths = {name.strip(): about.strip() for name, _, about in (p.partition("=") for p in path)}
     with Progress() as bar:
-        found = survey_sync(
-            requests,
-            paths,
-            model=model,
-            input_column=input_column,
-            label_column=label_column,
-            examples=read_examples(examples, input_column, label_column) if examples else (),
-            sample=sample,
-            concurrency=concurrency,
-            max_dollars=max_dollars,
-            record=record,
-            replay=replay,
-            progress=bar.progress,
+        found = run_sync(
+            survey(
+                requests,
+                paths,
+                model=model,
+                input_column=input_column,
+                label_column=label_column,
+                examples=read_examples(examples, input_column, label_column) if examples else (),
+                sample=sample,
+                concurrency=concurrency,
+                max_dollars=max_dollars,
+                record=record,
+                replay=replay,
+                progress=bar.progress,
+            )
         )
     if out:
         found.write_cases(out)

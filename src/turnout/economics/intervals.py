@@ -85,19 +85,19 @@ def bounded_mean(
     return Interval(value, min(low, value), max(high, value) + 0.0)
 
 
-def share(count: int, total: int, alpha: float = 0.05) -> Interval:
+def share(count: int, total: int) -> Interval:
     """The share of independent units, such as requests. With none, it could be anything."""
     if not total:
         return Interval(0.0, 0.0, 1.0)
     rest = total - count
-    low, low_of_rest = lower_bound([1, 0], 0, alpha, [[count, rest], [rest, count]])
+    low, low_of_rest = lower_bound([1, 0], 0, counts=[[count, rest], [rest, count]])
     return Interval(count / total, float(low), 1 - float(low_of_rest))
 
 
-def rate(pairs: Iterable[tuple[str, bool]], alpha: float = 0.05) -> Interval | None:
+def rate(pairs: Iterable[tuple[str, bool]]) -> Interval | None:
     """The mean over cases of each case's rate, from (case, happened) for each trial."""
     rates = list(case_means(pairs).values())
-    return bounded_mean(rates, 0, 1, alpha) if rates else None
+    return bounded_mean(rates, 0, 1) if rates else None
 
 
 def weighted_sum(terms: Iterable[tuple[float, Interval]]) -> Interval:

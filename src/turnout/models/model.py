@@ -159,7 +159,8 @@ class Model:
 
     async def check(self) -> None:
         """Raise now any `SetupError` that needs no request to find, such as for a missing key."""
-        if self._provider is not self and (check := getattr(self._provider, "check", None)):
+        provider: object = self._provider  # a scripted model is its own provider
+        if provider is not self and (check := getattr(provider, "check", None)):
             check()
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Reply:

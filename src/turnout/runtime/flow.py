@@ -115,9 +115,9 @@ class Flow(Design[T_co]):
         )
 
 
-def as_design(design: Design[T] | Callable[..., Any], name: str | None = None) -> Design[T]:
+def as_design(design: Design[T] | Callable[..., Any]) -> Design[T]:
     """A flow or an agent as it is, and any other function of the input as a flow."""
-    return design if isinstance(design, Design) else Flow(design, name)
+    return design if isinstance(design, Design) else Flow(design)
 
 
 class _FlowDecorator(Protocol):

@@ -92,7 +92,7 @@ async def _reserve(caller: Scope, model: Model, request: Request) -> float:
     priced = [outer for outer in caller.budgeted if outer.budget.limits.dollars is not None]
     if priced:
         try:
-            worst = worst_cost(model, _most_tokens(request))
+            worst = worst_cost(model, most_tokens(request))
         except SetupError as error:
             run.abort(error)
     while True:
@@ -125,7 +125,7 @@ async def _reserve(caller: Scope, model: Model, request: Request) -> float:
     return worst
 
 
-def _most_tokens(request: Request) -> int:
+def most_tokens(request: Request) -> int:
     """A high estimate: two bytes to a token, where English takes about four."""
     schemas = [*request.tools, *filter(None, [request.output])]
     parts: list[object] = [request.system, *([s.description, s.schema] for s in schemas)]

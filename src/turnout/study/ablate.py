@@ -14,7 +14,6 @@ from turnout.economics.verdict import MOST_UNSCORED
 from turnout.errors import SetupError
 from turnout.journal.store import JournalLike
 from turnout.models.messages import Json
-from turnout.runtime.threads import run_sync
 from turnout.study.ablate_rounds import Round, Rounds
 from turnout.study.attempt import Attempt, Entry
 from turnout.study.batch import in_parallel
@@ -132,16 +131,6 @@ async def ablate(
         spent=sitting.wallet.spent,
         notes=[*notes, *_notes(sitting, effects, margin)],
     )
-
-
-def ablate_sync(
-    study: Study,
-    steps: Sequence[str] = (),
-    *,
-    margin: float | None = None,
-    **options: Unpack[AblateOptions],
-) -> Ablation:
-    return run_sync(ablate(study, steps, margin=margin, **options))
 
 
 async def _run(

@@ -18,7 +18,6 @@ from turnout.errors import SetupError, TurnoutError
 from turnout.models.messages import Json, Usage
 from turnout.models.model import ModelLike, resolve
 from turnout.runtime.agent import Agent
-from turnout.runtime.threads import run_sync
 from turnout.runtime.values import as_text
 from turnout.study.aside import run_aside
 from turnout.study.batch import BatchOptions, run_batch
@@ -187,15 +186,6 @@ class Judge:
         write_stored(Path(self.folder, CHECKS), _Scores(judges=scores | {self._key: score}))
         headline = f"{counted(len(answers), 'known answer')} judged by {batch.spoke}."
         return Check(headline, score, misses, batch.usage)
-
-    def check_sync(
-        self,
-        known: PathLike | Sequence[Known],
-        *,
-        at_least: float = 0.9,
-        **options: Unpack[BatchOptions],
-    ) -> Check:
-        return run_sync(self.check(known, at_least=at_least, **options))
 
     def note(self) -> str:
         """What a report that rests on this judge must say."""

@@ -17,7 +17,6 @@ from turnout.economics.costs import counted
 from turnout.errors import SetupError
 from turnout.journal.records import Json
 from turnout.journal.store import JournalLike, open_journal
-from turnout.runtime.threads import run_sync
 from turnout.study.cases import Case
 from turnout.study.fingerprint import fingerprint
 from turnout.study.stored import behaviour, read_stored, write_stored
@@ -73,10 +72,6 @@ async def lock(study: Study, *, amend: str | None = None, journal: JournalLike =
         versions.append(version)
         write_stored(path, Lock(versions=versions))
     return _status(path, versions, [])
-
-
-def lock_sync(study: Study, *, amend: str | None = None, journal: JournalLike = None) -> Json:
-    return run_sync(lock(study, amend=amend, journal=journal))
 
 
 def lock_status(

@@ -11,7 +11,7 @@ from turnout.errors import SetupError, TurnoutError
 from turnout.models.messages import Reply, Request, Schema, Usage
 from turnout.models.model import Model, OnText, Price
 from turnout.models.recording import Tape
-from turnout.runtime.model_call import _most_tokens
+from turnout.runtime.model_call import most_tokens
 
 
 class CapReached(TurnoutError):
@@ -49,7 +49,7 @@ class Wallet:
     async def reserve(self, model: Model, request: Request) -> float:
         if self.cap is None:
             return 0.0
-        worst = model.worst_cost(_most_tokens(request))
+        worst = model.worst_cost(most_tokens(request))
         if worst is None:
             raise SetupError(
                 f"The study has a spending cap, and no price is known for {model.name}. Give one, "

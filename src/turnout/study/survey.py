@@ -20,7 +20,6 @@ from turnout.models.messages import Json, Usage
 from turnout.models.model import ModelLike
 from turnout.runtime.agent import Agent
 from turnout.runtime.answer import Example
-from turnout.runtime.threads import run_sync
 from turnout.runtime.values import as_text
 from turnout.study.batch import BatchOptions, run_batch
 from turnout.study.tables import PathLike, Row, Table, column_key, read_table, write_csv
@@ -199,11 +198,6 @@ async def survey(
         requests=found,
         table=table,
     )
-
-
-def survey_sync(*arguments: Any, **options: Any) -> Survey:
-    """`survey`, for code that is not async."""
-    return run_sync(survey(*arguments, **options))
 
 
 def read_examples(path: PathLike, input_column: str, label_column: str | None) -> list[Example]:

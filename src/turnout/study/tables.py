@@ -24,7 +24,6 @@ Lines = Iterable[tuple[int, list[str]]]
 
 MOST_BYTES = 200_000_000  # a workbook counts as its unpacked size
 MOST_DEPTH = 50
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TITLE_ROWS = 30  # how far down the header may stand
 _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "x"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "f", "0", "0.0"), False)
@@ -84,7 +83,6 @@ class Table:
     name: str
     columns: dict[str, str]  # each key, and the name as the file spells it
     rows: list[Row]
-    delimiter: str = ","
 
     def find(self, name: str) -> str | None:
         return key if (key := column_key(name)) in self.columns else None
@@ -211,9 +209,7 @@ def _from_csv(name: str, text: str, wanted: set[str]) -> Table:
     # column may hold commas.
     headers = {delimiter: _header(lines(delimiter, False), wanted) for delimiter in "\t,;|"}
     delimiter = max(headers, key=headers.__getitem__)
-    table = _from_lines(name, lines(delimiter, True), -headers[delimiter][2])
-    table.delimiter = delimiter if len(table.columns) > 1 else ","
-    return table
+    return _from_lines(name, lines(delimiter, True), -headers[delimiter][2])
 
 
 def _from_workbook(name: str, data: bytes, wanted: set[str]) -> Table:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
+from turnout.runtime.limits import CHARACTERS_PER_TOKEN
 from turnout.traces.trace import Call, Trace, Turn
 
-CHARACTERS_A_TOKEN = 4
-_FRAME = 4  # tokens that a provider wraps around each message
+FRAME = 4  # tokens that a provider wraps around each message
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,22 +33,22 @@ class Size(NamedTuple):
 
 
 def text_tokens(text: str) -> int:
-    return -(-len(text) // CHARACTERS_A_TOKEN)
+    return -(-len(text) // CHARACTERS_PER_TOKEN)
 
 
 def call_tokens(call: Call) -> int:
     """What the model writes to make this call."""
-    return _FRAME + (len(call.name) + len(repr(call.arguments))) // CHARACTERS_A_TOKEN
+    return FRAME + (len(call.name) + len(repr(call.arguments))) // CHARACTERS_PER_TOKEN
 
 
 def result_tokens(call: Call) -> int:
     """What this call's result adds to every later request."""
-    return _FRAME + len(call.result or "") // CHARACTERS_A_TOKEN
+    return FRAME + len(call.result or "") // CHARACTERS_PER_TOKEN
 
 
 def written_tokens(turn: Turn) -> int:
     """A turn's text and calls, without their results."""
-    return _FRAME + len(turn.text) // CHARACTERS_A_TOKEN + sum(map(call_tokens, turn.calls))
+    return FRAME + len(turn.text) // CHARACTERS_PER_TOKEN + sum(map(call_tokens, turn.calls))
 
 
 def overhead(trace: Trace) -> int:
@@ -64,16 +64,16 @@ def overhead(trace: Trace) -> int:
             break
         said += written_tokens(turn) + sum(map(result_tokens, turn.calls))
     schemas = sum(len(t.name) + len(t.description) + len(to_json(t.schema)) for t in trace.tools)
-    return text_tokens(trace.system) + schemas // CHARACTERS_A_TOKEN
+    return text_tokens(trace.system) + schemas // CHARACTERS_PER_TOKEN
 
 
-def sizes(trace: Trace, *, recorded: bool = True) -> list[Size]:
-    """One size for each model call. `recorded=False` estimates all, for comparing edited runs."""
+def sizes(trace: Trace) -> list[Size]:
+    """One size for each model call."""
     context, found = overhead(trace), []
     for turn in trace.turns:
         written = written_tokens(turn)
         if turn.by == "model":
-            if recorded and turn.usage and turn.usage.input_tokens:
+            if turn.usage and turn.usage.input_tokens:
                 context = turn.usage.input_tokens
                 found.append(Size(context, turn.usage.output_tokens, turn.agent))
             else:
@@ -82,12 +82,11 @@ def sizes(trace: Trace, *, recorded: bool = True) -> list[Size]:
     return found
 
 
-def fees(calls: Iterable[Size], *, cached: bool, prices: Prices | None = None) -> float:
+def fees(calls: Iterable[Size], *, cached: bool, prices: Prices) -> float:
     """Dollars for a run's calls.
 
     With caching, a call reads its agent's previous input from the cache and writes what is new.
     """
-    prices = prices or Prices()
     total = 0.0
     before: dict[str, int] = {}
     for sent, written, agent in calls:

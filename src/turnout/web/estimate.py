@@ -32,10 +32,6 @@ def write_html(estimate: Estimate, path: str | os.PathLike[str]) -> None:
     page(estimate).write(path)
 
 
-def display(estimate: Estimate) -> str:
-    return page(estimate)._repr_html_()
-
-
 def page(found: Estimate) -> Page:
     a = found.inputs
     costs = {name: outcome.cost for name, outcome in found.outcomes.items()}

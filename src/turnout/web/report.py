@@ -39,10 +39,6 @@ def write_html(report: Report, path: str | os.PathLike[str], journal: JournalLik
     run_sync(page(report, journal)).write(path)
 
 
-def render(report: Report, journal: JournalLike = None) -> str:
-    return run_sync(page(report, journal)).html()
-
-
 def display(report: Report) -> str:
     return run_sync(page(report))._repr_html_()
 

@@ -8,9 +8,10 @@ from itertools import groupby
 
 from turnout.economics.costs import counted, dollars
 from turnout.economics.verdict import BASELINE, THIN
+from turnout.runtime.limits import CHARACTERS_PER_TOKEN
 from turnout.traces.analysis.result import Analysis
 from turnout.traces.analysis.runs import share
-from turnout.traces.tokens import CHARACTERS_A_TOKEN, Prices
+from turnout.traces.tokens import Prices
 
 _LIMITS = {
     "turns": "{} model calls before an answer",
@@ -272,7 +273,7 @@ def _spend(found: Analysis, most: int) -> Iterator[Block]:
         yield Rows(["dearest", "model calls", "outcome", "where"], rows, (0, 1))
     prices = Prices()
     guesses = {
-        f"tokens at {CHARACTERS_A_TOKEN} characters each": tokens.estimated_runs,
+        f"tokens at {CHARACTERS_PER_TOKEN} characters each": tokens.estimated_runs,
         "fees at the model's list price": cost.basis.get("listed"),
         f"fees at ${prices.input:g} and ${prices.output:g} a million": cost.basis.get("assumed"),
     }

@@ -9,17 +9,16 @@ from dataclasses import dataclass, field
 
 from turnout.runtime.read_ahead import Key, call_key
 from turnout.runtime.sources import Seen, parsed
-from turnout.traces.tokens import overhead
+from turnout.traces.tokens import FRAME, overhead
 from turnout.traces.trace import Call, Trace, Turn
 
-_FRAME = 4
 _SCHEMA = 100  # tokens for a tool; logs that count their tokens show 50 to 300
 # Results are mostly JSON, which four characters a token would make a quarter too cheap to waste.
 _PIECE = re.compile(r"\d{1,3}|[^\W\d_]{1,8}|[^\w\s]{1,3}")
 
 
 def tokens(text: str) -> int:
-    return _FRAME + len(_PIECE.findall(text))
+    return FRAME + len(_PIECE.findall(text))
 
 
 @dataclass(slots=True, eq=False)
