@@ -50,6 +50,14 @@ def test_the_public_names_are_these():
     assert all(getattr(turnout, name) for name in turnout.__all__)
 
 
+def test_help_and_a_star_import_work_without_the_extras():
+    code = (
+        "import sys; sys.modules.update(mcp=None, opentelemetry=None, pydantic_ai=None); "
+        "from turnout import *; help('turnout')"
+    )
+    assert "hand_off" in subprocess.check_output([sys.executable, "-c", code], text=True)
+
+
 def test_a_run_loads_none_of_the_heavy_libraries():
     code = (
         "import sys; from turnout import flow; flow(lambda x: x).run_sync(1); "

@@ -1,6 +1,7 @@
 """Build a workflow, an agent or a hybrid over the same tools, and measure which should steer."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -89,7 +90,8 @@ if TYPE_CHECKING:
     from turnout.study.study import Study as Study
     from turnout.traces.analysis.analyzer import analyze as analyze
 else:
-    __all__ = sorted(_HOMES)
+    # `help(turnout)` and `import *` load every name listed, and MCP raises without its extra.
+    __all__ = sorted(name for name in _HOMES if name != "MCP" or find_spec("mcp"))
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
