@@ -1,4 +1,4 @@
-"""The limits that the docs state, at their real sizes.
+"""The limits of size and nesting that the docs state.
 
 Those of a provider's reply, a recording, a trace's value and a command's output are tested beside
 their readers.
@@ -14,7 +14,9 @@ import pytest
 from turnout import Agent, Attachment, Case, Judge, Study, TurnoutError, analyze, tool
 from turnout.runtime.workspace import TOOLS, Workspace
 from turnout.study.lock import lock, lock_file
+from turnout.study.report import Report
 from turnout.testing import ScriptedModel, call
+from turnout.traces.readers import files
 
 STUDY = Study({"echo": lambda text: text}, [Case(input="hi", expected="hi")], repeats=1)
 
@@ -66,6 +68,11 @@ def test_a_record_of_judges_past_10_mb_is_refused(tmp_path):
         Judge("It is polite.", model=ScriptedModel([]), folder=tmp_path).note()
 
 
+def test_a_baseline_past_200_mb_is_refused(tmp_path):
+    with pytest.raises(TurnoutError, match="over 200 MB"):
+        Report.read(sparse(tmp_path / "baseline.json", 200_000_001))
+
+
 def test_an_attachment_past_32_mb_is_refused(tmp_path):
     with pytest.raises(TurnoutError, match="over 32 MB"):
         Attachment.from_file(sparse(tmp_path / "scan.pdf", 32_000_001, b"%PDF-1.7"))
@@ -100,6 +107,13 @@ def test_a_trace_file_is_given_up_after_1000_broken_records_in_a_row(tmp_path):
     path.write_text("{broken\n" * 1000 + json.dumps(run))
     with pytest.raises(TurnoutError, match="Found no runs"):
         analyze(path)
+
+
+def test_endless_blank_space_in_a_trace_file_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_VALUE", 2**20)
+    (tmp_path / "runs.json").write_text(" " * 2**22)
+    with pytest.raises(TurnoutError, match="1 MB with no record"):
+        analyze(tmp_path / "runs.json")
 
 
 async def test_a_workspace_file_past_1_mb_is_not_read(tmp_path):

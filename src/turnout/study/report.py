@@ -12,7 +12,7 @@ from turnout.economics.intervals import Interval
 from turnout.economics.verdict import Verdict
 from turnout.errors import TurnoutError
 from turnout.journal.records import Json
-from turnout.study.tables import PathLike, write_csv
+from turnout.study.tables import MOST_BYTES, PathLike, write_csv
 from turnout.study.trial import Trial
 
 FORMAT = 1
@@ -156,6 +156,8 @@ class Report:
     @classmethod
     def read(cls, path: PathLike) -> Report:
         try:
+            if Path(path).stat().st_size > MOST_BYTES:
+                raise TurnoutError(f"{path} holds over {MOST_BYTES // 10**6} MB. Use fewer trials.")
             return cls.from_json(json.loads(Path(path).read_bytes()), str(path))
         except OSError as error:
             raise TurnoutError(f"Cannot read {path}: {error.strerror}.") from None

@@ -88,6 +88,11 @@ class _Scanner:
         while True:
             found = _BETWEEN.match(self.text, self.at)
             assert found
+            if found.end() - self.at > MAX_VALUE:
+                most = f"{MAX_VALUE // 2**20} MB"
+                self.complain(f"{self.name}:{self.line}", f"gave up after {most} with no record")
+                self.text, self.at = "", 0
+                return ""
             if found.end() < len(self.text) or not self._more():
                 self._move(found.end())
                 return found[0]
