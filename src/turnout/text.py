@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 import time
+from contextlib import suppress
 from typing import Any
 
 # Control characters but tab and newline, and the marks that reorder text on screen.
@@ -20,6 +22,13 @@ def text_of(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def value_of(text: str) -> Any:
+    """What a person typed, as a JSON value if it is one."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return text
+
+
 def call_text(tool: str | None, arguments: dict[str, Any] | None) -> str:
     pairs = (
         f"{name}={json.dumps(value, ensure_ascii=False)}"
@@ -30,3 +39,27 @@ def call_text(tool: str | None, arguments: dict[str, Any] | None) -> str:
 
 def when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def dollars(amount: float | None) -> str:
+    """Cents, or two significant digits where cents would hide the amount."""
+    if amount is None:
+        return "unknown"
+    size = abs(amount)
+    if size < 1e-9:
+        return "$0.00"
+    places = max(2, 1 - math.floor(math.log10(size)))
+    return f"{'-' if amount < 0 else ''}${size:,.{places}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def percent(share: float) -> str:
+    """Only none is 0, and only all is 100."""
+    return "<1" if 0 < share < 0.01 else ">99" if 0.99 < share < 1 else f"{share * 100:.0f}"
+
+
+def seconds(taken: float) -> str:
+    return f"{taken * 1000:.0f} ms" if taken < 0.9995 else f"{taken:.1f} s"

@@ -6,9 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from turnout.economics.costs import Costs, Scored, dollars
+from turnout.economics.costs import Costs, Scored
 from turnout.economics.intervals import UNSEEN, bounded_mean, lower_bound, pass_k, rate, share
 from turnout.errors import TurnoutError
+from turnout.text import dollars
 
 
 def test_the_bound_agrees_with_drawing_the_weights():

@@ -10,11 +10,11 @@ from typing import Any
 
 from turnout.cli.output import JsonFlag, one_line, print_json, say, table
 from turnout.cli.progress import Progress
-from turnout.economics.costs import dollars
 from turnout.runtime.targets import load
 from turnout.runtime.threads import run_sync
 from turnout.study.ablate import Ablation, Effect, ablate
 from turnout.study.study import Study
+from turnout.text import dollars
 
 
 def command(
@@ -112,7 +112,7 @@ def _row(effect: Effect) -> list[object]:
         len(effect.fixed),
         len(effect.broke),
         f"{effect.model_calls:.1f}",
-        "unknown" if effect.fees is None else dollars(effect.fees),
+        dollars(effect.fees),
         f"{dollars(worth.value)} ({dollars(worth.low)} to {dollars(worth.high)})" if worth else "-",
         effect.decision,
     ]

@@ -11,10 +11,10 @@ from cyclopts import Parameter
 
 from turnout.cli.output import JsonFlag, print_json, say, table
 from turnout.economics.cost_model import KINDS, MEANINGS
-from turnout.economics.costs import dollars
 from turnout.economics.estimate import Estimate, estimate
 from turnout.economics.routes import Route, Routed
 from turnout.errors import TurnoutError
+from turnout.text import dollars
 
 NEAREST = 6
 

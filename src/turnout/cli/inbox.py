@@ -1,8 +1,8 @@
 from turnout.cli.outcome import next_command
-from turnout.cli.output import JsonFlag, one_line, print_json, say, when
+from turnout.cli.output import JsonFlag, one_line, print_json, say
 from turnout.journal.records import Item
 from turnout.journal.store import open_journal
-from turnout.text import call_text, text_of
+from turnout.text import call_text, text_of, when
 
 _KINDS = {"approval": "approval", "unknown": "unknown outcome", "hand_off": "hand-off"}
 

@@ -7,9 +7,9 @@ from collections.abc import Coroutine
 from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Any
 
-from turnout.cli.output import one_line, plain, print_json, say
+from turnout.cli.output import one_line, print_json, say
 from turnout.journal.records import Event, Item, Json, Write
-from turnout.text import call_text, text_of
+from turnout.text import call_text, counted, plain, text_of
 
 if TYPE_CHECKING:
     from turnout.runtime.result import Result
@@ -21,19 +21,19 @@ NEXT = {
 }
 
 
-def dollars(cost: float | None) -> str:
+def fee_text(cost: float | None) -> str:
     return "unknown" if cost is None else f"${cost:.4f}" if cost else "$0"
 
 
 def usage_text(usage: Json, seconds: float) -> str:
     calls = usage["model_calls"]
     spent = spend_text(usage, seconds) if calls else f"{seconds:.1f} s"
-    return f"{calls} model call{'' if calls == 1 else 's'}, {spent}"
+    return f"{counted(calls, 'model call')}, {spent}"
 
 
 def spend_text(usage: Json, seconds: float) -> str:
     tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
-    return f"{tokens}, cost {dollars(usage['cost'])}, {seconds:.1f} s"
+    return f"{tokens}, cost {fee_text(usage['cost'])}, {seconds:.1f} s"
 
 
 def write_text(write: Write) -> str:

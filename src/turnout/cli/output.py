@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from turnout.text import plain as plain
-from turnout.text import when as when
+from turnout.text import plain
 
 if TYPE_CHECKING:
     from rich.console import Console

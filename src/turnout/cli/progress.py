@@ -8,8 +8,8 @@ import time
 from rich import progress
 
 from turnout.cli.output import console
-from turnout.economics.costs import dollars
 from turnout.study.sitting import Forecast, Watch
+from turnout.text import dollars
 
 ASK_ABOVE = 1.0  # dollars
 LOG_SECONDS = 30

@@ -1,5 +1,6 @@
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.journal.store import open_journal
+from turnout.text import counted
 
 
 async def command(*, days: float, json: JsonFlag = False) -> None:
@@ -12,4 +13,4 @@ async def command(*, days: float, json: JsonFlag = False) -> None:
     if json:
         print_json({"pruned": count})
     else:
-        say(f"Deleted {count} run{'' if count == 1 else 's'}. Their once_per keys are kept.")
+        say(f"Deleted {counted(count, 'run')}. Their once_per keys are kept.")

@@ -1,8 +1,9 @@
 from typing import Literal
 
-from turnout.cli.outcome import dollars
-from turnout.cli.output import JsonFlag, one_line, print_json, say, table, when
+from turnout.cli.outcome import fee_text
+from turnout.cli.output import JsonFlag, one_line, print_json, say, table
 from turnout.journal.store import open_journal
+from turnout.text import when
 
 
 async def command(
@@ -39,7 +40,7 @@ async def command(
                 "stopped" if run.status == "running" and not run.owned else run.status,
                 when(run.started),
                 run.usage.get("model_calls", ""),
-                dollars(run.usage["cost"]) if run.usage else "",
+                fee_text(run.usage["cost"]) if run.usage else "",
                 one_line(run.input, 30),
             )
             for run in runs

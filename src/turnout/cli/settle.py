@@ -1,10 +1,8 @@
-import json as json_text
-from contextlib import suppress
-
 from turnout.cli.outcome import decide, follower
 from turnout.cli.output import JsonFlag
 from turnout.errors import TurnoutError
 from turnout.runtime.inbox import settle
+from turnout.text import value_of
 
 
 def command(
@@ -32,8 +30,6 @@ def command(
         raise TurnoutError(
             "Check the system that it writes to, then give --happened or --not-happened."
         )
-    value = result
-    with suppress(ValueError):
-        value = json_text.loads(result or "null")
+    value = value_of(result or "null")
     work = settle(id, happened=happened, result=value, by=by, model=model, listen=follower(json))
     return decide(work, id, json)

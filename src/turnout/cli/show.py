@@ -1,8 +1,8 @@
 from turnout.cli.outcome import next_command, spend_text, usage_text, write_text
-from turnout.cli.output import JsonFlag, one_line, print_json, say, when
+from turnout.cli.output import JsonFlag, one_line, print_json, say
 from turnout.journal.steps import Step, ending, steps, total_usage
 from turnout.journal.store import open_journal
-from turnout.text import call_text, text_of
+from turnout.text import call_text, text_of, when
 
 
 async def command(run: str, /, *, full: bool = False, json: JsonFlag = False) -> None:

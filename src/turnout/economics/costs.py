@@ -119,16 +119,3 @@ def number(name: str, value: object, most: float = LARGEST) -> float:
     if not (numeric and 0 <= float(value) <= most):  # type: ignore[arg-type]
         raise TurnoutError(f"{name} must be a number from 0 to {most:,.0f}, not {value!r}.")
     return float(value)  # type: ignore[arg-type]
-
-
-def dollars(amount: float) -> str:
-    """Cents, or two significant digits where cents would hide the amount."""
-    size = abs(amount)
-    if size < 1e-9:
-        return "$0.00"
-    places = max(2, 1 - math.floor(math.log10(size)))
-    return f"{'-' if amount < 0 else ''}${size:,.{places}f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

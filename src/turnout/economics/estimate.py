@@ -15,8 +15,8 @@ from turnout.economics.cost_model import (
     break_even_recovery,
     workflow,
 )
-from turnout.economics.costs import dollars
 from turnout.economics.routes import Route, Routed, routed
+from turnout.text import dollars
 
 SWING = 0.25
 LEVEL = 1e-12

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from turnout.economics.costs import Costs, Scored, counted, dollars, mean
+from turnout.economics.costs import Costs, Scored, mean
 from turnout.errors import TurnoutError
+from turnout.text import counted, dollars
 
 SHUFFLES = 3999
 # Fees barely vary, so one more word in a prompt would otherwise fail a build.

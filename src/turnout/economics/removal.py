@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from turnout.economics.costs import Costs, Scored, counted, dollars
+from turnout.economics.costs import Costs, Scored
 from turnout.economics.intervals import Interval
 from turnout.economics.paired import Sample, Traffic, priced
 from turnout.economics.verdict import more_cases
+from turnout.text import counted, dollars
 
 Decision = Literal["remove", "can go", "keep", "undecided"]
 MARGIN = 0.02  # of the price of a wrong reply: one more of them in fifty requests

@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from turnout.economics.costs import LARGEST, Costs, Scored, case_means, counted, dollars
+from turnout.economics.costs import LARGEST, Costs, Scored, case_means
 from turnout.economics.intervals import Interval, share
 from turnout.economics.paired import Designs, Sample, Traffic, priced
+from turnout.text import counted, dollars
 
 BASELINE = "send everything to a person"
 MOST_UNSCORED = 0.1

@@ -24,6 +24,7 @@ from turnout.models.messages import (
     Schema,
     Stop,
 )
+from turnout.text import counted
 
 if TYPE_CHECKING:
     from turnout.models.model import Model, OnText
@@ -228,7 +229,7 @@ class Recording:
         if trial.model not in self.models:
             cause = f"it holds no reply from {trial.model} (found: {', '.join(self.models) or '-'})"
         elif trial.repeat >= self.repeats:
-            cause = f"it holds only {self.repeats} repeat{'s' * (self.repeats != 1)}"
+            cause = f"it holds only {counted(self.repeats, 'repeat')}"
         elif trial not in self._trials:
             cause = "that trial made no recorded call"
         else:

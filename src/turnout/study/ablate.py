@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, TypedDict, Unpack, cast
 
-from turnout.economics.costs import case_means, counted, dollars, mean, number
+from turnout.economics.costs import case_means, mean, number
 from turnout.economics.intervals import Interval
 from turnout.economics.removal import MARGIN, Decision, Removal, removal
 from turnout.economics.verdict import MOST_UNSCORED
@@ -24,6 +24,7 @@ from turnout.study.meter import CapReached
 from turnout.study.sitting import PILOT_CASES, Forecast, Sitting, Watch
 from turnout.study.study import Study
 from turnout.study.tables import PathLike
+from turnout.text import counted, dollars
 
 
 class AblateOptions(TypedDict, total=False):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from turnout.economics.costs import Costs, Scored, counted
+from turnout.economics.costs import Costs, Scored
 from turnout.economics.regression import Regression, regression
 from turnout.errors import TurnoutError
 from turnout.study.report import Report
+from turnout.text import counted
 
 
 def against(report: Report, baseline: Report) -> dict[str, Regression]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any, TypedDict, TypeVar
 
-from turnout.economics.costs import counted, dollars, number
+from turnout.economics.costs import number
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.store import JournalLike
 from turnout.models.messages import Usage
@@ -20,6 +20,7 @@ from turnout.runtime.run import start
 from turnout.runtime.state import Options
 from turnout.study.meter import CapReached, Meter, Wallet
 from turnout.study.tables import PathLike
+from turnout.text import counted, dollars
 
 T = TypeVar("T")
 HOPELESS = 20  # failures before any success: the provider is down, or the model cannot do it
@@ -124,8 +125,7 @@ async def in_parallel(
 
 
 def spending(usage: Usage) -> str:
-    fees = "unknown" if usage.cost is None else dollars(usage.cost)
-    return f"{counted(usage.model_calls, 'model call')}, fees {fees}."
+    return f"{counted(usage.model_calls, 'model call')}, fees {dollars(usage.cost)}."
 
 
 def _recording(record: PathLike | None, replay: PathLike | None) -> Recording | None:

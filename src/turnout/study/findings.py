@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
-from turnout.economics.costs import counted, dollars
 from turnout.study.report import Report
 from turnout.study.trial import Trial
+from turnout.text import counted, dollars
 
 if TYPE_CHECKING:
     from turnout.study.summary import Evidence

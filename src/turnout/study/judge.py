@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import BaseModel, Field, PositiveInt
 
-from turnout.economics.costs import counted, number
+from turnout.economics.costs import number
 from turnout.economics.intervals import share
 from turnout.errors import SetupError, TurnoutError
 from turnout.models.messages import Json, Usage
@@ -25,6 +25,7 @@ from turnout.study.cases import Case
 from turnout.study.fingerprint import fingerprint
 from turnout.study.stored import behaviour, read_stored, write_stored
 from turnout.study.tables import PathLike, read_table
+from turnout.text import counted
 
 if TYPE_CHECKING:
     from turnout.runtime.result import Result

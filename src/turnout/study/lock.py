@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, Field
 
-from turnout.economics.costs import counted
 from turnout.errors import SetupError
 from turnout.journal.records import Json
 from turnout.journal.store import JournalLike, open_journal
 from turnout.study.cases import Case
 from turnout.study.fingerprint import fingerprint
 from turnout.study.stored import behaviour, read_stored, write_stored
+from turnout.text import counted
 
 if TYPE_CHECKING:
     from turnout.study.study import Study

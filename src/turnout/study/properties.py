@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from turnout.economics.costs import case_means, dollars
+from turnout.economics.costs import case_means
 from turnout.economics.paired import Sample
 from turnout.study.report import Property, Report
 from turnout.study.trial import Trial
+from turnout.text import dollars
 
 if TYPE_CHECKING:
     from turnout.study.summary import Evidence

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from turnout.economics.costs import counted, dollars, mean
+from turnout.economics.costs import mean
 from turnout.economics.stopping import Plan, stopping_plan
 from turnout.economics.verdict import MOST_UNSCORED
 from turnout.errors import SetupError
@@ -32,6 +32,7 @@ from turnout.study.report import FORMAT, Report
 from turnout.study.summary import Evidence, summarize
 from turnout.study.tables import PathLike
 from turnout.study.trial import Runner, Trial
+from turnout.text import counted, dollars
 
 if TYPE_CHECKING:
     from turnout.study.study import Study

@@ -13,7 +13,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
-from turnout.economics.costs import counted
 from turnout.economics.intervals import Interval, corrected_share, share
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json, Usage
@@ -23,6 +22,7 @@ from turnout.runtime.answer import Example
 from turnout.runtime.values import as_text
 from turnout.study.batch import BatchOptions, run_batch
 from turnout.study.tables import PathLike, Row, Table, column_key, read_table, write_csv
+from turnout.text import counted
 
 NONE = "none"
 MOST_PATHS = 200

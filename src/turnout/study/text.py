@@ -6,10 +6,10 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from turnout.economics.costs import counted, dollars
 from turnout.economics.verdict import MOST_UNSCORED
 from turnout.study.report import Group, Report, Row, Tally
 from turnout.study.trial import OUTCOMES
+from turnout.text import counted, dollars, percent, seconds
 
 WIDTH = 100
 MOST_TAGS, MOST_CASES = 4, 3
@@ -21,7 +21,7 @@ def render(report: Report, *, full: bool = False) -> str:
     """With `full`, every tag, every differing case and every pass^k is listed."""
     size = f"{counted(report.cases, 'case')} x {counted(report.repeats, 'repeat')}"
     size += "" if _any_unscored(report) else ", none unscored"
-    escalated, wrong = (money(report.costs[name]) for name in ("escalated", "wrong"))
+    escalated, wrong = (dollars(report.costs[name]) for name in ("escalated", "wrong"))
     prices = f"Escalating costs {escalated}, a wrong reply {wrong}."
     sections = [_wrap(report.headline) + _wrap(f"Study {report.name}: {size}. {prices}")]
     if report.cases:
@@ -36,17 +36,9 @@ def render(report: Report, *, full: bool = False) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def percent(share: float) -> str:
-    """Only none is 0, and only all is 100."""
-    return "<1" if 0 < share < 0.01 else ">99" if 0.99 < share < 1 else f"{share * 100:.0f}"
-
-
-def money(amount: float | None) -> str:
-    return "unknown" if amount is None else dollars(amount)
-
-
-def seconds(time: float) -> str:
-    return f"{time * 1000:.0f} ms" if time < 0.9995 else f"{time:.1f} s"
+def shown_ks(most: int, full: bool = False) -> list[int]:
+    """The values of k for which a table has room to give pass^k."""
+    return [k for k in range(1, most + 1) if full or most <= 4 or k in (1, 2, 4, most)]
 
 
 def _names(report: Report) -> dict[str, str]:
@@ -64,7 +56,7 @@ def _rows(report: Report) -> list[tuple[str, Row]]:
 
 def _outcomes(report: Report, full: bool) -> Grid:
     most = max(len(row.pass_k) for row in report.designs.values()) or 1
-    ks = [k for k in range(1, most + 1) if full or most <= 4 or k in (1, 2, 4, most)]
+    ks = shown_ks(most, full)
     outcomes = OUTCOMES if _any_unscored(report) else OUTCOMES[:-1]
     grid = [["outcome", *outcomes, "pass^1" + "".join(f" {f'^{k}':>4}" for k in ks[1:])]]
     for name, row in _rows(report):
@@ -97,7 +89,7 @@ def _effort(report: Report) -> Grid:
     header = ["per request", "model calls", "tokens sent (overhead)", "fees: median, worst"]
     grid = [[*header, "time: median, worst", *counts]]
     for name, row in _rows(report):
-        fees = f"{money(row.cost.median)}, {money(row.cost.worst)}"
+        fees = f"{dollars(row.cost.median)}, {dollars(row.cost.worst)}"
         figures = [
             f"{row.model_calls:.1f}",
             f"{row.tokens_sent:,.0f} ({row.overhead_tokens:,.0f})",
@@ -114,8 +106,8 @@ def _money(report: Report) -> Grid:
     grid = [["cost per request", paid, "+ people", "+ mistakes", "= all-in", "95% interval"]]
     for name, row in _rows(report):
         cost = row.cost
-        fees = money(cost.model) + (f" ({money(cost.overhead)})" if cost.model else "")
-        parts = map(money, (cost.people, cost.mistakes, cost.all_in))
+        fees = dollars(cost.model) + (f" ({dollars(cost.overhead)})" if cost.model else "")
+        parts = map(dollars, (cost.people, cost.mistakes, cost.all_in))
         figures = [fees, *parts, f"{dollars(cost.low)}-{dollars(cost.high)[1:]}"]
         grid.append([name, *(["-"] * 5 if cost.all_in is None else figures)])
     person = dollars(report.baseline["all_in"])

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from turnout.economics import cost_model
 from turnout.economics.cost_model import MEANINGS, Assumptions, chain
-from turnout.economics.costs import dollars
 from turnout.economics.estimate import Estimate
 from turnout.economics.routes import Routed
 from turnout.economics.verdict import BASELINE
+from turnout.text import dollars
 from turnout.web.charts import (
     COST_FILLS,
     OUTCOME_FILLS,

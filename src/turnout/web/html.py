@@ -11,9 +11,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from turnout.economics.costs import counted
-from turnout.study.text import money
-from turnout.text import call_text, plain, text_of
+from turnout.text import call_text, counted, dollars, plain, text_of
 
 _HERE = Path(__file__).parent
 
@@ -57,4 +55,4 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(static=_static, policy=_policy, counted=counted, call_text=call_text)
-_templates.filters.update(money=money, text=text_of, breakable=_breakable)
+_templates.filters.update(money=dollars, text=text_of, breakable=_breakable)

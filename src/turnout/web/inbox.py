@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from turnout.errors import TurnoutError
@@ -14,7 +12,7 @@ from turnout.journal.steps import Step, steps
 from turnout.journal.store import Journal
 from turnout.runtime import inbox
 from turnout.runtime.result import Result
-from turnout.text import text_of
+from turnout.text import text_of, value_of
 
 EDIT = "edit."  # leads the name of each field that holds a changed argument
 _DONE = {
@@ -34,7 +32,7 @@ def evidence(events: list[Event]) -> list[Step]:
 
 def records(value: Any) -> list[Json]:
     """The rows of a value that reads best as a table, and otherwise none."""
-    value = _value(value) if isinstance(value, str) else value  # a model gets results as text
+    value = value_of(value) if isinstance(value, str) else value  # a model gets results as text
     rows = value if isinstance(value, list) else [value]
     alike = all(isinstance(row, dict) and row and row.keys() == rows[0].keys() for row in rows)
     return rows if alike else []
@@ -70,7 +68,7 @@ async def _act(journal: Journal, item: Item, action: str, form: Mapping[str, str
     if action == "close":
         return await inbox.close(item.id, note, by=by, journal=journal)
     happened = action == "happened"
-    result = _value(note) if happened and note else None
+    result = value_of(note) if happened and note else None
     return await inbox.settle(item.id, happened=happened, result=result, by=by, journal=journal)
 
 
@@ -78,11 +76,5 @@ def _edit(item: Item, form: Mapping[str, str]) -> Json:
     typed = {name.removeprefix(EDIT): text for name, text in form.items() if name.startswith(EDIT)}
     before = item.arguments or {}
     return {
-        n: text if isinstance(before.get(n), str) else _value(text) for n, text in typed.items()
+        n: text if isinstance(before.get(n), str) else value_of(text) for n, text in typed.items()
     }
-
-
-def _value(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    return text

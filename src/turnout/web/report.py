@@ -8,12 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from turnout.economics.cost_model import Assumptions
-from turnout.economics.costs import counted, dollars, mean
+from turnout.economics.costs import mean
 from turnout.journal.store import JournalLike, open_journal
 from turnout.runtime.threads import run_sync
 from turnout.study.report import Report, Row, Tally
-from turnout.study.text import money, percent, seconds
+from turnout.study.text import shown_ks
 from turnout.study.trial import Trial
+from turnout.text import counted, dollars, percent, seconds
 from turnout.web.bench import Grid, bench
 from turnout.web.charts import (
     COST_FILLS,
@@ -126,7 +127,7 @@ def _rate(row: Row, outcome: str) -> Cell | None:
 
 
 def _amount(amount: float | None, note: str = "") -> Cell:
-    return Cell(money(amount), amount, note)
+    return Cell(dollars(amount), amount, note)
 
 
 def _cost(report: Report) -> Section:
@@ -136,7 +137,7 @@ def _cost(report: Report) -> Section:
     for name, row in _scored(report).items():
         cost = row.cost
         fills = dict(zip(COST_FILLS, (cost.model or 0, cost.people, cost.mistakes), strict=True))
-        bars.append(Bar(name, fills, money(cost.all_in), (cost.low, cost.high)))
+        bars.append(Bar(name, fills, dollars(cost.all_in), (cost.low, cost.high)))
         total = _amount(cost.all_in, f"{dollars(cost.low)} to {dollars(cost.high)}")
         parts.append([name, *map(_amount, (cost.model, cost.people, cost.mistakes)), total])
         effort.append([name, *_effort(row)])
@@ -149,7 +150,7 @@ def _cost(report: Report) -> Section:
             ["a request", "calls", "tokens sent", "median fees", "median time"], effort, "Effort"
         ),
     ]
-    escalated, wrong = (money(report.costs[name]) for name in ("escalated", "wrong"))
+    escalated, wrong = (dollars(report.costs[name]) for name in ("escalated", "wrong"))
     return Section(
         "All-in cost",
         [Bars(amounts("", highest), bars, COST_FILLS), Beside(tables)],
@@ -163,7 +164,7 @@ def _effort(row: Row) -> list[Cell]:
     return [
         Cell(f"{row.model_calls:.1f}", row.model_calls),
         Cell(f"{row.tokens_sent:,.0f}", row.tokens_sent, f"{row.overhead_tokens:,.0f} fixed"),
-        _amount(row.cost.median, f"worst {money(row.cost.worst)}"),
+        _amount(row.cost.median, f"worst {dollars(row.cost.worst)}"),
         Cell(seconds(time["median"]), time["median"], f"worst {seconds(time['worst'])}"),
     ]
 
@@ -180,7 +181,7 @@ def _reliability(report: Report, trials: list[Trial]) -> Section:
         if most > 1
         else "One repeat gives one point. More --repeats show how consistent each design is.",
     )
-    ks = [k for k in range(1, most + 1) if most <= 4 or k in (1, 2, 4, most)]
+    ks = shown_ks(most)
     table = Table(
         ["design", *(f"pass^{k}" for k in ks), "recovered"],
         [[name, *(_pass(row, k) for k in ks), _recovered(row)] for name, row in rows.items()],
@@ -268,9 +269,10 @@ def _tally(tally: Tally) -> Cell:
 def _models(report: Report) -> Section:
     cells = {
         (row.design, row.model): Cell(
-            money(row.cost.all_in),
+            dollars(row.cost.all_in),
             row.cost.all_in,
-            f"{row.correct:,}/{row.trials - row.unscored:,} correct, fees {money(row.cost.model)}",
+            f"{row.correct:,}/{row.trials - row.unscored:,} correct, "
+            f"fees {dollars(row.cost.model)}",
             name == report.verdict.winner,
         )
         for name, row in report.designs.items()

@@ -19,8 +19,7 @@ from turnout.journal.steps import ending, steps, total_usage
 from turnout.journal.store import Journal, JournalLike, open_journal
 from turnout.runtime.inbox import inbox
 from turnout.study.report import Report
-from turnout.study.text import seconds
-from turnout.text import when
+from turnout.text import seconds, when
 from turnout.web import report
 from turnout.web.access import add_headers, guard
 from turnout.web.html import fill, shown

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from turnout.economics.costs import counted, dollars
 from turnout.economics.verdict import BASELINE, THIN
 from turnout.runtime.limits import CHARACTERS_PER_TOKEN
+from turnout.text import counted, dollars
 from turnout.traces.analysis.result import Analysis
 from turnout.traces.analysis.runs import share
 from turnout.traces.tokens import Prices

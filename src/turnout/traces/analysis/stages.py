@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from turnout.economics.costs import counted
+from turnout.text import counted
 from turnout.traces.analysis.runs import Run, share
 from turnout.traces.analysis.tools import ToolUse
 from turnout.traces.trace import Trace
