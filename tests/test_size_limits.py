@@ -15,6 +15,7 @@ from turnout import Agent, Attachment, Case, Judge, Study, TurnoutError, analyze
 from turnout.runtime.workspace import TOOLS, Workspace
 from turnout.study.lock import lock, lock_file
 from turnout.study.report import Report
+from turnout.study.survey import survey
 from turnout.testing import ScriptedModel, call
 from turnout.traces.readers import files
 
@@ -53,6 +54,24 @@ async def test_a_study_past_five_million_trials_or_10000_repeats_is_refused():
         await replace(STUDY, cases=cases, repeats=10_000).run()
     with pytest.raises(TurnoutError, match="from 1 to 10,000"):
         await replace(STUDY, repeats=10_001).run()
+
+
+async def test_a_customer_who_never_stops_leaves_the_trial_unscored():
+    case = Case(input="hi", expected="hi", conversation="Keep writing.")
+    report = await replace(STUDY, cases=[case], customer=lambda case, exchanges: "hi").run()
+    assert report.designs["echo"].unscored == 1
+    assert "after 50 messages" in report.trials[0].reason
+
+
+async def test_a_survey_of_over_200_paths_is_refused():
+    paths = {f"path{n}": "Some requests." for n in range(201)}
+    with pytest.raises(TurnoutError, match="the limit is 200"):
+        await survey([{"input": "hi"}], paths, model=ScriptedModel([]))
+
+
+def test_helpers_past_10_deep_are_refused():
+    with pytest.raises(TurnoutError, match="from 1 to 10"):
+        Agent("Delegate.", helpers=2, helper_depth=11)
 
 
 async def test_a_lock_past_10_mb_is_refused(tmp_path):
@@ -116,9 +135,12 @@ def test_endless_blank_space_in_a_trace_file_is_given_up(tmp_path, monkeypatch):
         analyze(tmp_path / "runs.json")
 
 
-async def test_a_workspace_file_past_1_mb_is_not_read(tmp_path):
+async def test_a_workspace_reads_no_file_past_1_mb_and_lists_2000(tmp_path):
     (tmp_path / "big.txt").write_text("a" * 1_000_001)
-    model = ScriptedModel([call("read_file", path="big.txt"), "Done."])
+    for n in range(2000):
+        (tmp_path / f"{n}.txt").touch()
+    model = ScriptedModel([[call("read_file", path="big.txt"), call("list_files")], "Done."])
     workspace = Workspace(tmp_path, test=[sys.executable])
     await Agent("Read.", tools=TOOLS).run("Go", model=model, deps=workspace)
-    assert "1,000,000" in model.requests[1].messages[-1].text
+    read, listed = model.requests[1].messages[-2:]
+    assert "1,000,000" in read.text and "only the first 2,000" in listed.text
