@@ -7,7 +7,6 @@ result = await agent.run("Where is A1?", model=model)
 from __future__ import annotations
 
 import asyncio
-import inspect
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from turnout.errors import SetupError
 from turnout.models.messages import Message, Reply, Request, Stop, ToolCall, Usage
 from turnout.models.model import Model, OnText, Provider
 from turnout.models.prices import Price
+from turnout.runtime.threads import awaited
 
 __all__ = ["ScriptedModel", "call", "cut", "refusal", "reply"]
 
@@ -114,9 +114,7 @@ class ScriptedModel(Model):
 
     async def _next(self, request: Request) -> Turn:
         if callable(self._script):
-            turn = self._script(request)
-            if inspect.isawaitable(turn):
-                turn = await turn
+            turn = await awaited(self._script(request))
         elif (turn := next(self._script, self)) is self:
             last = request.messages[-1].text[:200] if request.messages else ""
             raise SetupError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from turnout.cli.output import JsonFlag, print_json, say, table
+from turnout.cli.output import JsonFlag, check_writable, print_json, say, table
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
 from turnout.traces.analysis.analyzer import analyze
@@ -45,8 +45,8 @@ def command(
     """
     if not files:
         raise TurnoutError("Name the runs: turnout analyze traces.jsonl, or .turnout/journal.db")
-    if html and (html.is_dir() or not html.parent.is_dir()):
-        raise TurnoutError(f"Cannot write {html}. Name a file in a folder that exists.")
+    if html:
+        check_writable(html)
     if html and html.suffix.lower() not in (".html", ".htm") and html.exists():
         raise TurnoutError(f"--html would overwrite {html}. Name a page, such as report.html.")
     given = {"escalated": escalated, "wrong": wrong}

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, check_writable, print_json, say
 from turnout.cli.progress import Progress
 from turnout.errors import TurnoutError
 from turnout.runtime.targets import load
@@ -157,8 +157,7 @@ def _show(text: str) -> None:
 def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
-        if path.is_dir() or not path.parent.is_dir():
-            raise TurnoutError(f"Cannot write {path}. Name a file in a folder that exists.")
+        check_writable(path)
         if path.resolve() in taken:
             raise TurnoutError(f"That would overwrite {path}, which this study uses. Name another.")
         taken.add(path.resolve())

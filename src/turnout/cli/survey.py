@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from turnout.cli.output import JsonFlag, one_line, print_json, say, table
+from turnout.cli.output import JsonFlag, check_writable, one_line, print_json, say, table
 from turnout.cli.progress import Progress
 from turnout.economics.intervals import share
 from turnout.errors import TurnoutError
@@ -48,10 +48,9 @@ def command(
         record: Keep each model reply in this file. Run again, it pays only for what is missing.
         replay: Take each model reply from this file.
     """
-    if out:  # before any money is spent
+    if out:
         case_file_kind(out)
-        if not out.parent.is_dir():
-            raise TurnoutError(f"Cannot write {out}. Name a file in a folder that exists.")
+        check_writable(out)
         if out.resolve() == requests.resolve():
             raise TurnoutError(f"--out would overwrite {requests}. Name another file.")
     paths = {name.strip(): about.strip() for name, _, about in (p.partition("=") for p in path)}

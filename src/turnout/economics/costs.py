@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from statistics import median
 from typing import Literal
 
 from turnout.errors import TurnoutError
 
 LARGEST = 1e12
+Outcome = Literal["correct", "escalated", "wrong", "unscored"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +113,13 @@ def case_means(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
 def mean(values: Iterable[float]) -> float:
     found = list(values)
     return math.fsum(found) / len(found) if found else 0.0
+
+
+def spread(values: Iterable[float]) -> dict[str, float]:
+    """The median, the 95th percentile and the largest of one or more values."""
+    ranked = sorted(values)
+    p95 = ranked[math.ceil(0.95 * len(ranked)) - 1]
+    return {"median": median(ranked), "p95": p95, "worst": ranked[-1]}
 
 
 def number(name: str, value: object, most: float = LARGEST) -> float:

@@ -18,7 +18,7 @@ from turnout.runtime.callee import Callee
 from turnout.runtime.gate import Above
 from turnout.runtime.scope import Scope, current
 from turnout.runtime.stops import ToolError
-from turnout.runtime.tool import Tool, WritePolicy, write_policy
+from turnout.runtime.tool import Tool, WritePolicy, take_policy
 from turnout.runtime.values import as_text, jsonable
 
 try:
@@ -73,8 +73,8 @@ class MCP:
             clean_errors: When the tool reports an error, nothing has happened. The protocol
                 does not promise so, and by default a person is asked.
         """
-        gate = {name: options.pop(name) for name in WritePolicy.__annotations__ if name in options}
-        return _Remote(self._link, self._find(tool), write_policy(**gate), clean_errors, **options)
+        policy = take_policy(options)
+        return _Remote(self._link, self._find(tool), policy, clean_errors, **options)
 
     def tools(self, *names: str, trust_hints: bool = False) -> list[Tool[Any]]:
         """The tools named, as writes that a person approves.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
 import sys
 from abc import abstractmethod
@@ -21,6 +20,7 @@ from turnout.models.prices import listed_price
 from turnout.runtime.design import Design
 from turnout.runtime.scope import Scope, current
 from turnout.runtime.stops import Halt
+from turnout.runtime.threads import awaited
 from turnout.runtime.values import Codec, as_text, bounded, digest
 
 __all__ = ["outside"]
@@ -181,7 +181,7 @@ class _Built(Outside):
     async def answer(self, scope: Scope, input: Any, tally: Tally) -> Any:
         prepare, pick = self.hooks
         agent = self.held.agent(scope.deps) if self.builds else self.held.agent
-        agent = await agent if asyncio.iscoroutine(agent) else agent
+        agent = await awaited(agent)
         runner = import_module(f"turnout.integrations.{_library(agent)[1]}")
         said = [
             {"role": role, "content": as_text(text)}

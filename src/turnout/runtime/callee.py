@@ -12,7 +12,7 @@ from typing import Any
 from turnout.errors import SetupError
 from turnout.runtime.scope import Context, Scope
 from turnout.runtime.stops import ToolError
-from turnout.runtime.threads import in_thread
+from turnout.runtime.threads import awaited, in_thread
 from turnout.runtime.values import Codec
 
 
@@ -127,8 +127,7 @@ class Callee:
                 then(value)
             return value
 
-        value = await in_thread(blocking)
-        return await value if inspect.isawaitable(value) else value
+        return await awaited(await in_thread(blocking))
 
     async def objection(self, arguments: dict[str, Any], scope: Scope) -> ToolError | None:
         """Call this as a check: None or True passes, and False or a sentence fails."""

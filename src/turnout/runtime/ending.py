@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from turnout.models.messages import Usage
 from turnout.runtime.result import Result
 from turnout.runtime.state import Run, log
 from turnout.runtime.stops import Halt
+from turnout.runtime.threads import awaited
 from turnout.runtime.values import as_text, bounded, digest
 from turnout.text import call_text
 
@@ -157,8 +157,8 @@ async def notify(
     """Tell the team's own code, at least once: `resume --all` makes up for a missed call."""
     for item in await journal.unnotified(record):
         try:
-            if on_person and inspect.isawaitable(told := on_person(item)):
-                await told
+            if on_person:
+                await awaited(on_person(item))
         except Exception:
             log.exception(
                 "on_person raised for %s. `turnout resume --all` tries it again.", item.id

@@ -12,7 +12,6 @@ from turnout.models.messages import Message
 from turnout.runtime.agent import Agent
 from turnout.runtime.answer import user_message
 from turnout.runtime.flow import Flow, attempt
-from turnout.runtime.limits import CHARACTERS_PER_TOKEN, RESULT_TOKENS
 from turnout.runtime.scope import Scope, child
 from turnout.runtime.stops import Halt
 from turnout.runtime.subagent import events_inside
@@ -75,7 +74,7 @@ def _conversation(scope: Scope, agent: Agent[Any]) -> Iterator[Message]:
 
 
 def _work(scope: Scope, events: Sequence[Event], halt: Halt) -> str:
-    room = (scope.limits.result_tokens or RESULT_TOKENS) * CHARACTERS_PER_TOKEN
+    room = scope.limits.result_characters
     calls = [event for event in events if event.kind == "tool"]
     lines: list[str] = []
     for wrote, group in groupby(calls, lambda call: "writes" in call.data):

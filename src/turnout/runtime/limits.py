@@ -53,6 +53,10 @@ class Limits:
         @property
         def place(self) -> Place: ...
 
+    @property
+    def result_characters(self) -> int:
+        return (self.result_tokens or RESULT_TOKENS) * CHARACTERS_PER_TOKEN
+
     def given(self) -> dict[str, float]:
         return {name: value for name in _NAMES if (value := getattr(self, name)) is not None}
 

@@ -16,6 +16,7 @@ from turnout.models.model import ModelLike
 from turnout.runtime.agent import Agent, ask
 from turnout.runtime.answer import Example
 from turnout.runtime.scope import hand_off
+from turnout.runtime.threads import awaited
 from turnout.runtime.values import identity
 
 T = TypeVar("T")
@@ -87,16 +88,12 @@ async def route(
             "The request raises a matter that fits no branch.", off_path=True, findings=findings
         )
     if len(found) == 1:
-        return await _value(named[found[0]](request))
+        return await awaited(named[found[0]](request))
     # A branch is written for one matter, so it would answer just one of two of its own kind.
     if combine is None or len(set(found)) < len(found):
         reason = f"The request raises {len(found)} matters: {', '.join(found)}."
         hand_off(reason, off_path=True, findings=findings)
-    return await _value(combine([await _value(named[kind](request)) for kind in found]))
-
-
-async def _value(answer: Awaitable[T] | T) -> T:
-    return await answer if inspect.isawaitable(answer) else answer
+    return await awaited(combine([await awaited(named[kind](request)) for kind in found]))
 
 
 async def vote(

@@ -13,7 +13,7 @@ from turnout.runtime.answer import Example, user_message
 from turnout.runtime.fallback import fallback
 from turnout.runtime.flow import Flow, step
 from turnout.runtime.guards import Guard, distinct
-from turnout.runtime.limits import CHARACTERS_PER_TOKEN, RESULT_TOKENS
+from turnout.runtime.limits import UNSET
 from turnout.runtime.loop import Loop
 from turnout.runtime.read_ahead import call_key
 from turnout.runtime.scope import Context, child, current, hand_off
@@ -166,7 +166,7 @@ class Route:
 
     def _told(self, request: Any, calls: Iterable[_Made]) -> str:
         scope = current()
-        room = ((scope and scope.limits.result_tokens) or RESULT_TOKENS) * CHARACTERS_PER_TOKEN
+        room = (scope.limits if scope else UNSET).result_characters
         lines = [
             f"{getattr(tool, 'name', tool)}({as_text(given)}) -> {bounded(as_text(result), room)}"
             for tool, given, result in calls

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import os
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -22,6 +23,11 @@ stragglers: set[asyncio.Future[Any]] = set()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
+
+
+async def awaited(value: Awaitable[T] | T) -> T:
+    """What a user's function came to, whether it was sync or async."""
+    return await value if inspect.isawaitable(value) else value
 
 
 def in_thread(fn: Callable[[], T]) -> asyncio.Future[T]:

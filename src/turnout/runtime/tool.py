@@ -258,13 +258,16 @@ class _Tools:
                 result (or True) if so, and None or False if not.
             expires: How long a person has to decide, in seconds, before the run is handed off.
         """
-        policy = write_policy(
-            **{n: options.pop(n) for n in WritePolicy.__annotations__ if n in options}
-        )
+        policy = take_policy(options)
         return Tool(fn, policy, **options) if fn else lambda fn: Tool(fn, policy, **options)
 
 
-def write_policy(
+def take_policy(options: dict[str, Any]) -> WritePolicy:
+    """Remove a write's own options from those that any tool takes, and check them."""
+    return _policy(**{n: options.pop(n) for n in WritePolicy.__annotations__ if n in options})
+
+
+def _policy(
     approve: Gate = True,
     once_per: str | Sequence[str] = (),
     idempotent: bool = False,

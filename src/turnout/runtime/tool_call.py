@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from turnout.errors import SetupError
 from turnout.journal.records import Event, Json
-from turnout.runtime.limits import CHARACTERS_PER_TOKEN, RESULT_TOKENS
 from turnout.runtime.scope import Scope
 from turnout.runtime.state import log, observers
 from turnout.runtime.stops import Rejected, ToolError
@@ -101,7 +100,7 @@ async def _live(
 
 
 def _room(scope: Scope) -> int:
-    return max((scope.limits.result_tokens or RESULT_TOKENS) * CHARACTERS_PER_TOKEN, 100)
+    return max(scope.limits.result_characters, 100)
 
 
 async def _read(tool: Tool[Any], scope: Scope, arguments: Json) -> Any:

@@ -31,7 +31,7 @@ from turnout.runtime.result import Result
 from turnout.runtime.run import send, start
 from turnout.runtime.scope import Exchange
 from turnout.runtime.state import Options
-from turnout.runtime.threads import in_thread
+from turnout.runtime.threads import awaited, in_thread
 from turnout.runtime.values import as_text, digest, jsonable
 from turnout.study.aside import beside_trial
 from turnout.study.cases import Case
@@ -152,15 +152,14 @@ class Attempt:
                 return await cleanup.enter_async_context(made)  # type: ignore[arg-type]
             if isinstance(made, ContextDecorator):
                 return cleanup.enter_context(made)  # type: ignore[arg-type]
-            return await made if inspect.isawaitable(made) else made
+            return await awaited(made)
         except Exception as error:
             raise SetupError(f'deps failed on case "{self.case.id}": {_told(error)}') from error
 
     async def _approve(self, item: Item) -> Any:
         self.trial.approvals += 1
         try:
-            answer = self.study.hooks["approver"](self.case, item)
-            return await answer if inspect.isawaitable(answer) else answer
+            return await awaited(self.study.hooks["approver"](self.case, item))
         except Exception as error:  # left alone, it would count as a crash of the design
             raise SetupError(f'approver failed on case "{self.case.id}": {_told(error)}') from error
 
@@ -248,7 +247,7 @@ async def _consult(who: str, fn: Callable[..., Any], *arguments: Any) -> Any:
     try:
         # On a thread, a grader that runs a test suite holds up no other trial's clock.
         answer = call() if inspect.iscoroutinefunction(fn) else await in_thread(call)
-        return await answer if inspect.isawaitable(answer) else answer
+        return await awaited(answer)
     except (SetupError, CapReached):
         raise
     except Exception as error:

@@ -6,7 +6,6 @@ From that moment the run can reach its journal no more, which is all that a kill
 
 from __future__ import annotations
 
-import inspect
 import json
 import os
 import sqlite3
@@ -31,6 +30,7 @@ from turnout.runtime.design import Design
 from turnout.runtime.flow import as_design
 from turnout.runtime.result import Result
 from turnout.runtime.state import Options
+from turnout.runtime.threads import awaited
 from turnout.runtime.values import identity
 from turnout.text import call_text
 
@@ -152,8 +152,7 @@ async def drill(
         async def attempt(boundaries: int | None) -> _Outcome:
             make = world or found.deps
             with _blaming("The function that makes the world"):
-                deps = make() if callable(make) else make
-                deps = await deps if inspect.isawaitable(deps) else deps
+                deps = await awaited(make() if callable(make) else make)
             options = Options("drill", model, deps, space=os.urandom(8).hex(), tape=tape)
             options.writes, options.why_no_writes = bool(world or writes), NO_WORLD
             options.approver = lambda item: True

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
-from turnout.errors import TurnoutError
+from turnout.errors import TurnoutError, trying_to
 from turnout.journal.store import JournalLike, open_journal
 from turnout.runtime.values import jsonable
 from turnout.study.attempt import input_for
@@ -53,10 +53,8 @@ async def add_case(
     fields = asdict(replace(case, extra={})) | case.extra
     kept = {name: value for name, value in fields.items() if value not in (None, (), {})}
     line = json.dumps(jsonable(kept), ensure_ascii=False).encode(errors="backslashreplace")
-    try:
+    with trying_to("write", path):
         before = path.read_bytes() if path.exists() else b""
         with path.open("ab") as file:
             file.write(b"\n" * (before[-1:] not in (b"", b"\n")) + line + b"\n")
-    except OSError as error:
-        raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
     return case

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
+from turnout.economics.costs import spread
 from turnout.journal.records import Event
 from turnout.journal.store import Journal
 
@@ -66,8 +66,8 @@ async def recent(journal: Journal, name: str, last: int) -> Recent:
             for name, at in caught.items()
         },
         {tool: dict(counts) for tool, counts in writes.items()},
-        _spread(costs),
-        _spread([run.usage["model_calls"] for run in runs]),
+        spread(costs) if costs else None,
+        spread(run.usage["model_calls"] for run in runs) if runs else None,
         len(runs) - len(costs),
     )
 
@@ -82,11 +82,3 @@ def _count_writes(events: Sequence[Event], writes: dict[str, Counter[str]]) -> N
             writes[event.name]["asked"] += 1
         elif event.kind == "decision" and (data["verdict"] == "rejected" or data.get("edit")):
             writes[event.name]["edited" if data.get("edit") else "rejected"] += 1
-
-
-def _spread(values: Sequence[float]) -> dict[str, float] | None:
-    if not values:
-        return None
-    ranked = sorted(values)
-    p95 = ranked[math.ceil(0.95 * len(ranked)) - 1]
-    return {"median": median(ranked), "p95": p95, "worst": ranked[-1]}

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
+from turnout.economics.costs import Outcome
 from turnout.economics.intervals import Interval
 from turnout.economics.verdict import Verdict
 from turnout.errors import TurnoutError
@@ -75,7 +76,7 @@ class CaseTally(Tally):
     """How one design did on one case. The lists have an item for each trial."""
 
     runs: list[str]
-    outcomes: list[Literal["correct", "escalated", "wrong", "unscored"]]
+    outcomes: list[Outcome]
     fees: list[float | None]
     approvals: list[int]
     harmed: list[bool]

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from turnout.economics.intervals import Interval, corrected_share, share
-from turnout.errors import TurnoutError
+from turnout.errors import TurnoutError, trying_to
 from turnout.models.messages import Json, Usage
 from turnout.models.model import ModelLike
 from turnout.runtime.agent import Agent
@@ -103,10 +103,8 @@ class Survey:
             if kind == ".json"
             else "\n".join(map(json.dumps, records))
         )
-        try:
+        with trying_to("write", path):
             Path(path).write_text(text + "\n", encoding="utf-8")
-        except OSError as error:
-            raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def case_file_kind(path: PathLike) -> str:

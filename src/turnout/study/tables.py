@@ -17,7 +17,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from turnout.errors import TurnoutError
+from turnout.errors import TurnoutError, trying_to
 
 PathLike = str | os.PathLike[str]
 Lines = Iterable[tuple[int, list[str]]]
@@ -104,11 +104,9 @@ class Table:
 def read_table(path: PathLike, expect: Sequence[str] = ()) -> Table:
     """Read a table. The header is the first row that names one of the `expect` columns."""
     path, wanted = Path(path), {column_key(name) for name in expect}
-    try:
+    with trying_to("read", path):
         _within_size(path.name, path.stat().st_size)
         data = path.read_bytes()
-    except OSError as error:
-        raise TurnoutError(f"Cannot read {path}: {error.strerror}.") from None
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         table = _from_workbook(path.name, data, wanted)
     else:
@@ -138,10 +136,8 @@ def csv_bytes(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes
 
 
 def write_csv(path: PathLike, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    try:
+    with trying_to("write", path):
         Path(path).write_bytes(csv_bytes(headers, rows))
-    except OSError as error:
-        raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _within_size(name: str, size: int) -> None:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Protocol
 
-from turnout.economics.costs import Scored
+from turnout.economics.costs import Outcome, Scored
 from turnout.models.messages import Json, Usage
 from turnout.models.model import Price
 from turnout.study.meter import Call
 
-Outcome = Literal["correct", "escalated", "wrong", "unscored"]
 OUTCOMES: tuple[Outcome, ...] = ("correct", "escalated", "wrong", "unscored")
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
+from turnout.errors import TurnoutError
 from turnout.traces.trace import Call
 
 _READS = frozenset(
@@ -52,3 +53,10 @@ def is_read(call: Call, reads: Collection[str] = (), writes: Collection[str] = (
     if call.effect:
         return call.effect == "read"
     return call.name not in writes and (call.name in reads or named_like_a_read(call.name))
+
+
+def require_known(named: set[str], tools: Sequence[str]) -> None:
+    """A misspelt correction would otherwise change nothing, unnoticed."""
+    if unknown := sorted(named.difference(tools)):
+        found = ", ".join(tools[:20]) or "none"
+        raise TurnoutError(f'No run calls a tool named "{unknown[0]}" (found: {found}).')

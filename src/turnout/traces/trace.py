@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from turnout.economics.costs import Costs
+from turnout.economics.costs import Costs, Outcome
 from turnout.models.messages import Json, Schema, Usage
 
-Outcome = Literal["correct", "escalated", "wrong", "unscored"]
 Effect = Literal["read", "write"]
 
 

@@ -10,7 +10,7 @@ from html import escape
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from turnout.errors import TurnoutError
+from turnout.errors import trying_to
 from turnout.study.tables import csv_bytes
 from turnout.web.html import fill
 
@@ -138,10 +138,8 @@ class Page:
         return str(fill("page.html", page=self))
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        try:
+        with trying_to("write", path):
             Path(path).write_bytes(self.html().encode())
-        except OSError as error:
-            raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
 
     def _repr_html_(self) -> str:
         """In a frame, so that the page and a notebook keep their styles and scripts apart."""

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from dataclasses import asdict
 
 from turnout.economics.costs import Costs
-from turnout.errors import TurnoutError
 from turnout.traces.analysis.limits import LimitTally
 from turnout.traces.analysis.outcomes import compare, name_cases, outcomes, passes_in_a_row
 from turnout.traces.analysis.paths import paths
@@ -16,7 +15,7 @@ from turnout.traces.analysis.runs import measure
 from turnout.traces.analysis.spend import Growth, cost
 from turnout.traces.analysis.stages import Evidence
 from turnout.traces.analysis.tools import Kind, ToolTally
-from turnout.traces.effects import is_read
+from turnout.traces.effects import is_read, require_known
 from turnout.traces.read import Source, read_traces
 from turnout.traces.trace import Call
 
@@ -63,7 +62,7 @@ def analyze(
         costs = costs or trace.costs
 
     uses, costs = tools.uses(), costs or Costs()
-    _require_known({*reads, *writes, *hand_offs}, [use.name for use in uses])
+    require_known({*reads, *writes, *hand_offs}, [use.name for use in uses])
     name_cases(runs)
     sets, verdict, gap = compare(runs, costs)
     limits.loops.repeated_calls = sum(use.repeated for use in uses)
@@ -96,10 +95,3 @@ def analyze(
         costs=asdict(costs),
         advice=evidence.advice(uses, runs),
     )
-
-
-def _require_known(named: set[str], tools: list[str]) -> None:
-    """A misspelt correction would otherwise change nothing, unnoticed."""
-    if unknown := sorted(named.difference(tools)):
-        found = ", ".join(tools[:20]) or "none"
-        raise TurnoutError(f'No run calls a tool named "{unknown[0]}" (found: {found}).')

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
+from turnout.economics.costs import Outcome
 from turnout.models.prices import Price, listed_price
 from turnout.traces.tokens import Prices, Size, overhead, sizes
-from turnout.traces.trace import Outcome, Trace
+from turnout.traces.trace import Trace
 
 Basis = Literal["recorded", "listed", "assumed"]
 _ASSUMED = Price(Prices().input, Prices().output, Prices().cache_read, Prices().cache_write)

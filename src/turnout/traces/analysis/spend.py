@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from turnout.economics.costs import spread
 from turnout.traces.analysis.runs import Run, share
 from turnout.traces.tokens import Size
 
@@ -91,14 +92,14 @@ class Growth:
 
 def cost(runs: Sequence[Run]) -> Cost:
     costs = sorted(run.cost for run in runs)
-    count, total = len(costs), math.fsum(costs)
+    count, total, figures = len(costs), math.fsum(costs), spread(costs)
     dearest = heapq.nlargest(DEAREST, runs, key=lambda run: run.cost)
     return Cost(
         total,
         total / count,
-        (costs[(count - 1) // 2] + costs[count // 2]) / 2,
-        costs[math.ceil(0.95 * count) - 1],
-        costs[-1],
+        figures["median"],
+        figures["p95"],
+        figures["worst"],
         share(math.fsum(costs[-math.ceil(count / 10) :]), total),
         dict(Counter(run.basis for run in runs)),
         [Dear(run.id, run.source, run.cost, run.model_calls, run.outcome) for run in dearest],

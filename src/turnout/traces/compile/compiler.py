@@ -20,7 +20,7 @@ from turnout.traces.compile.replay import Replayer, total
 from turnout.traces.compile.result import Compilation
 from turnout.traces.compile.runs import Run, count_cases, prepare
 from turnout.traces.compile.sample import sample
-from turnout.traces.effects import is_read
+from turnout.traces.effects import is_read, require_known
 from turnout.traces.read import read_traces
 from turnout.traces.tokens import Prices
 from turnout.traces.trace import Trace
@@ -49,7 +49,9 @@ def compile_runs(
     """
     reading = read_traces(sources, design=design)
     kept = sample(reading, agent)
-    _check_corrections(reads, writes, kept.declared)
+    require_known({*reads, *writes}, sorted(kept.declared))
+    if both := sorted({*reads} & {*writes}):
+        raise TurnoutError(f'"{both[0]}" is given both as a read and as a write. Choose one.')
     runs = prepare(kept.traces, kept.agent, partial(is_read, reads=reads, writes=writes))
     priced_as, prices = ("given", prices) if prices else _list_prices(kept.traces, kept.agent)
     replayer = Replayer(runs, prices)
@@ -186,14 +188,3 @@ def _list_prices(traces: Sequence[Trace], agent: str) -> tuple[str, Prices]:
             if listed.input:
                 return name, listed
     return "default", Prices()
-
-
-def _check_corrections(
-    reads: Collection[str], writes: Collection[str], tools: Collection[str]
-) -> None:
-    for name in (*reads, *writes):
-        if name not in tools:
-            known = ", ".join(sorted(tools)) or "none"
-            raise TurnoutError(f'No run calls a tool named "{name}" (found: {known}).')
-        if name in reads and name in writes:
-            raise TurnoutError(f'"{name}" is given both as a read and as a write. Choose one.')

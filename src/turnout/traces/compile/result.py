@@ -6,7 +6,7 @@ import os
 import pathlib
 from dataclasses import asdict, dataclass, field
 
-from turnout.errors import TurnoutError
+from turnout.errors import TurnoutError, trying_to
 from turnout.models.messages import Json
 from turnout.runtime.read_ahead import Rule
 from turnout.runtime.sources import EMAIL, Argument, Constant, Field, Source
@@ -61,11 +61,9 @@ class Compilation:
         check_destination(path)
         if (code := self.code) is None:
             return False
-        try:
+        with trying_to("write", path):
             pathlib.Path(path).parent.mkdir(parents=True, exist_ok=True)
             pathlib.Path(path).write_text(code, encoding="utf-8")
-        except OSError as error:
-            raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
         return True
 
     def to_json(self) -> Json:
@@ -105,10 +103,8 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     file = pathlib.Path(path)
     if file.suffix != ".py" or file.is_dir():
         raise TurnoutError(f"{path} is not a Python file's name. Pass one such as --out fast.py.")
-    try:
+    with trying_to("write", path):
         text = file.read_text("utf-8-sig", errors="replace") if file.exists() else ""
-    except OSError as error:
-        raise TurnoutError(f"Cannot write {path}: {error.strerror}.") from None
     if text.strip() and not is_unedited(text):
         why = "has been edited" if text.startswith(MARK) else "exists, and compile did not write it"
         raise TurnoutError(f"{path} {why}. Pass another --out, or delete it first.")
