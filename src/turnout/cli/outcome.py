@@ -75,6 +75,8 @@ class Follower:
             return f"[{data['by']}] {data['kind']}{name}"
         if event.kind == "call" and data["kind"] == "tool":
             return f"[{data['by']}] {one_line(call_text(event.name, data['arguments']), 100)}"
+        if event.kind == "decision" and "edit" in data:
+            return f"  changed by {data['who']} to {one_line(text_of(data['edit']), 100)}"
         if event.kind in ("tool", "check") and "error" in data:
             name = f"check {event.name}" if event.kind == "check" else event.name
             return f"  {name} failed: {one_line(data['error'], 100)}"

@@ -154,8 +154,9 @@ class Model:
         self._api_key, self._price, self._context_tokens = api_key, price, context_tokens
         # A chat server given by address can be anyone's, so it never gets the vendor's key.
         self._own_key = api_key is not None or self.provider in ("chat", "ollama")
-        if own := self._own_secrets():
-            self._own_key, keys.given[self] = True, own
+        self._own_key = self._own_key or bool(self._own_secrets())
+        if api_key or self._own_secrets():
+            keys.given[self] = [(api_key or "").strip(), *self._own_secrets()]
 
     async def check(self) -> None:
         """Raise now any `SetupError` that needs no request to find, such as for a missing key."""

@@ -158,7 +158,10 @@ class Pages:
         return await self.show("inbox", "inbox", cards=cards, more=more, alone=bool(id))
 
     async def decide(self, request: web.Request) -> web.Response:
-        form = {name: str(value) for name, value in (await request.post()).items()}
+        try:
+            form = {name: str(value) for name, value in (await request.post()).items()}
+        except (ValueError, LookupError):
+            raise web.HTTPBadRequest(text="That form cannot be read.") from None
         return web.json_response({"decided": True, "text": shown(await decide(self.journal, form))})
 
 
