@@ -29,7 +29,7 @@ try:
 
     from turnout.integrations.mcp_link import Link, Refused
 except ImportError:
-    raise SetupError('MCP needs an extra: pip install "turnout[mcp]"') from None
+    raise SetupError('MCP needs an extra: pip install ".[mcp]" in a clone.') from None
 
 _OPEN_ENDED = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref", "if"}
 

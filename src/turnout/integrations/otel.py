@@ -20,7 +20,7 @@ from turnout.runtime.values import as_text
 try:
     from opentelemetry import context, trace
 except ImportError:
-    raise SetupError('Spans need an extra: pip install "turnout[otel]"') from None
+    raise SetupError('Spans need an extra: pip install ".[otel]" in a clone.') from None
 
 # For each kind of call: its operation, and the attribute that names it.
 _OPERATIONS = {

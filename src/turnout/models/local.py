@@ -82,7 +82,7 @@ class Local:
 def connect(model: Model) -> Local:
     if not all(map(find_spec, ["mistralrs", "huggingface_hub", "psutil"])):
         raise SetupError(
-            f"{model.name} needs the embedded engine. Install it: pip install 'turnout[local]'"
+            f"{model.name} needs an extra: pip install '.[local]' in a clone."
         )
     return Local(model)
 

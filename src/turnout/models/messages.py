@@ -126,6 +126,7 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[Schema] = ()
     output: Schema | None = None  # None asks for plain text
+    examples: int = 0  # how many of the first messages are worked examples
 
 
 @dataclass(slots=True)

@@ -22,7 +22,7 @@ try:
     from pydantic_ai.output import OutputObjectDefinition
     from pydantic_ai.tools import ToolDefinition
 except ImportError:
-    raise SetupError('This model needs an extra: pip install "turnout[pydantic-ai]"') from None
+    raise SetupError('This needs an extra: pip install ".[pydantic-ai]" in a clone.') from None
 
 _STOPS: dict[str | None, Stop] = {
     "stop": "end",

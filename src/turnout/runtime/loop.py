@@ -111,9 +111,9 @@ class Loop:
             if early := await self.toolbox.read_ahead():
                 self.note("read_ahead", early)
             await self.keep_context_fit()
-            reply = await self.call(
-                Request(self.system, self.messages[:], self.job.schemas, self.job.answer.schema)
-            )
+            tools, output, examples = self.job.schemas, self.job.answer.schema, self.job.opening
+            request = Request(self.system, self.messages[:], tools, output, len(examples))
+            reply = await self.call(request)
             if not is_usable(reply):
                 await self.recover(reply)
                 continue

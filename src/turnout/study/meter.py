@@ -19,7 +19,7 @@ class CapReached(TurnoutError):
 
 
 class Call(NamedTuple):
-    """One call's tokens. `overhead` is the part of `input` that is system text and schemas."""
+    """One call's tokens. `overhead` is the part of `input` that goes with every call."""
 
     input: int
     cached: int
@@ -121,8 +121,8 @@ def _characters(request: Request) -> tuple[int, int]:
     """The size of what every call repeats, and of the whole request."""
     schemas = [*request.tools, request.output] if request.output else request.tools
     fixed = len(request.system) + sum(map(_size, schemas))
-    said = sum(len(m.text) + sum(len(c.arguments) for c in m.calls) for m in request.messages)
-    return fixed, fixed + said
+    said = [len(m.text) + sum(len(c.arguments) for c in m.calls) for m in request.messages]
+    return fixed + sum(said[: request.examples]), fixed + sum(said)
 
 
 def _size(schema: Schema) -> int:

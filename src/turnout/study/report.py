@@ -24,7 +24,7 @@ class Cost:
     """Dollars a request. `low` to `high` is the interval of `all_in`."""
 
     model: float | None  # None if a price is unknown
-    overhead: float | None  # the part of `model` that pays for system text and tool schemas
+    overhead: float | None  # the part of `model` that pays for system text, schemas and examples
     people: float
     mistakes: float
     all_in: float | None  # None if no trial was scored

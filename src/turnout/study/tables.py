@@ -106,7 +106,9 @@ def read_table(path: PathLike, expect: Sequence[str] = ()) -> Table:
     path, wanted = Path(path), {column_key(name) for name in expect}
     with trying_to("read", path):
         _within_size(path.name, path.stat().st_size)
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)  # a pipe has no size
+    _within_size(path.name, len(data))
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         table = _from_workbook(path.name, data, wanted)
     else:
