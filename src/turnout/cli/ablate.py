@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from turnout.cli.output import JsonFlag, one_line, print_json, say, table
 from turnout.cli.progress import Progress
@@ -58,14 +56,13 @@ def command(
     loaded = load(study, Study)
     loaded = loaded.as_recorded(replay) if replay else loaded
     loaded = loaded.only(design) if design else loaded
-    given: dict[str, Any] = {
-        "models": model,
-        "cases": cases and cases.absolute(),
-        "repeats": repeats,
-        "concurrency": concurrency,
-        "max_dollars": max_dollars,
-    }
-    loaded = replace(loaded, **{name: value for name, value in given.items() if value is not None})
+    loaded = loaded.changed(
+        models=model,
+        cases=cases and cases.absolute(),
+        repeats=repeats,
+        concurrency=concurrency,
+        max_dollars=max_dollars,
+    )
     # What the designs print must not end up in the report.
     with redirect_stdout(sys.stderr), Progress(ask=not yes) as watch:
         found = run_sync(

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 import sys
 from contextlib import redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from turnout.cli.output import JsonFlag, check_writable, print_json, say
 from turnout.cli.progress import Progress
@@ -88,18 +87,17 @@ def command(
         loaded = loaded.only(design)
     if compiled:
         loaded = loaded.with_compiled(compiled)
-    given: dict[str, Any] = {
-        "models": model,
-        "cases": cases and cases.absolute(),
-        "input_column": input_column,
-        "expected_column": expected_column,
-        "repeats": repeats,
-        "concurrency": concurrency,
-        "max_dollars": max_dollars,
-        "stop_early": stop_early,
-        "traffic_off_path": traffic_off_path,
-    }
-    loaded = replace(loaded, **{name: value for name, value in given.items() if value is not None})
+    loaded = loaded.changed(
+        models=model,
+        cases=cases and cases.absolute(),
+        input_column=input_column,
+        expected_column=expected_column,
+        repeats=repeats,
+        concurrency=concurrency,
+        max_dollars=max_dollars,
+        stop_early=stop_early,
+        traffic_off_path=traffic_off_path,
+    )
     inputs = [loaded.file, loaded.cases_file, loaded.regressions_file, record, replay, baseline]
     _check_outputs([html, csv], inputs)  # before any money is spent
     runner = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import InitVar, dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from turnout.errors import TurnoutError
 from turnout.journal.records import Event, Item, Json, Status, Write
@@ -42,13 +42,18 @@ class Result(Generic[T]):
     seconds: float = 0.0
     writes: list[Write] = field(default_factory=list)
     waiting: list[Item] = field(default_factory=list)
-    deps: InitVar[Any] = None
-    traceback: InitVar[str | None] = None
-    events: InitVar[Sequence[Event]] = ()
+    if TYPE_CHECKING:
+        deps: Any = None
+        traceback: str | None = None
+        events: Sequence[Event] = ()
+    else:
+        deps: InitVar[Any] = None
+        traceback: InitVar[str | None] = None
+        events: InitVar[Sequence[Event]] = ()
 
-    def __post_init__(self, deps: Any, traceback: str | None, events: Sequence[Event]) -> None:
-        # No fields, so that a web framework that serializes a result sends none of them out.
-        self.deps, self.traceback, self.events = deps, traceback, events
+        def __post_init__(self, deps: Any, traceback: str | None, events: Sequence[Event]) -> None:
+            # No fields, so that a web framework that serializes a result sends none out.
+            self.deps, self.traceback, self.events = deps, traceback, events
 
     @cached_property
     def steps(self) -> list[Step]:

@@ -21,9 +21,10 @@ from turnout.study.cases import Case
 from turnout.study.echo import Echo
 from turnout.study.findings import provenance
 from turnout.study.meter import CapReached
-from turnout.study.sitting import PILOT_CASES, Forecast, Sitting, Watch
+from turnout.study.sitting import PILOT_CASES, Forecast, Sitting, Slot, Watch
 from turnout.study.study import Study
 from turnout.study.tables import PathLike
+from turnout.study.trial import scores
 from turnout.text import counted, dollars
 
 
@@ -142,7 +143,7 @@ async def _run(
     slots = [(e, case, n) for n in range(study.repeats) for case in cases for e in entries]
     rounds, stopped = kept.done.values(), ""
 
-    async def work(slot: tuple[Entry, Case, int]) -> None:
+    async def work(slot: Slot) -> None:
         nonlocal stopped
         entry, case, repeat = slot
         try:
@@ -208,7 +209,7 @@ def _effect(sitting: Sitting, rounds: Sequence[Round], step: str, margin: float)
     # Where the step never came up, leaving it out changes nothing.
     pairs = [(round.whole, round.without.get(step, round.whole)) for round in rounds]
     pairs = [(a, b) for a, b in pairs if "unscored" not in (a.outcome, b.outcome)]
-    kept, removed = ([s for pair in pairs if (s := pair[side].scored())] for side in (0, 1))
+    kept, removed = (scores(pair[side] for pair in pairs) for side in (0, 1))
     unscored = len(rounds) - len(pairs)
     judged: Removal | None = None
     if unscored <= MOST_UNSCORED * len(rounds):

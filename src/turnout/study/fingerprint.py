@@ -26,7 +26,7 @@ from pydantic import BaseModel
 
 _SCALARS = (str, bytes, int, float, complex, type(None), range)
 _VALUE_MODULES = ("decimal", "datetime", "fractions", "uuid", "typing", "types", "operator")
-_LIBRARIES = (
+LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     site.getusersitepackages(),
     str(Path(__file__).parent.parent) + "/",
@@ -62,7 +62,7 @@ def named_files(value: object) -> set[Path]:
     reached = [item for item, _ in _walk(value, portable=False)]
     texts = {str(item) for item in reached if isinstance(item, str | PurePath)}
     sources = {item.__code__.co_filename for item in reached if isinstance(item, FunctionType)}
-    folders = {Path.cwd(), *(Path(f).parent for f in sources if not f.startswith(_LIBRARIES))}
+    folders = {Path.cwd(), *(Path(f).parent for f in sources if not f.startswith(LIBRARIES))}
     # The parts of `HERE / "data" / "policy.json"` are found one by one.
     folders |= {Path(text) for text in texts if text.startswith(os.sep) and os.path.isdir(text)}
     folders |= {inner for top in folders for inner in top.glob("*/") if inner.name in texts}
@@ -165,7 +165,7 @@ def _function(fn: FunctionType) -> Iterator[object]:
             yield cell.cell_contents
         except ValueError:  # not assigned yet
             yield None
-    if code.co_filename.startswith(_LIBRARIES):
+    if code.co_filename.startswith(LIBRARIES):
         yield fn.__qualname__
         return
     yield from (fn.__doc__, fn.__defaults__, fn.__kwdefaults__, _source(code), _code(code))
@@ -199,7 +199,7 @@ def _is_users(module: ModuleType | None) -> bool:
     if module is None or module.__name__ == "__main__":
         return True
     file = vars(module).get("__file__")
-    return bool(file) and not str(file).startswith(_LIBRARIES)
+    return bool(file) and not str(file).startswith(LIBRARIES)
 
 
 def _code(code: CodeType) -> object:

@@ -6,7 +6,6 @@ import ast
 import inspect
 import linecache
 import os
-import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,11 +20,11 @@ from turnout.runtime.flow import Flow, Stage
 from turnout.runtime.places import Place
 from turnout.runtime.scope import hand_off
 from turnout.runtime.tool import Tool
+from turnout.study.fingerprint import LIBRARIES
 
 _UNKNOWN = object()
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
 _OUR_PATTERNS = ("turnout.runtime.patterns", "turnout.runtime.fallback")
 
@@ -191,7 +190,7 @@ def _starts_tasks(call: ast.Call) -> bool:
 
 def _is_followed(fn: FunctionType) -> bool:
     """The user's own functions, and Turnout's patterns."""
-    elsewhere = fn.__code__.co_filename.startswith((*_LIBRARIES, _OUR_FOLDER, "<frozen"))
+    elsewhere = fn.__code__.co_filename.startswith(LIBRARIES)
     return fn.__module__ in _OUR_PATTERNS or not elsewhere
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from turnout.economics.costs import case_means
 from turnout.economics.paired import Sample
 from turnout.study.report import Property, Report
-from turnout.study.trial import Trial
+from turnout.study.trial import Trial, scores
 from turnout.text import dollars
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def _variety(report: Report, rows: Rows, evidence: Evidence) -> Property:
     if not off_path and all(case.off_path is None for case in evidence.cases.values()):
         return Property("variety", "Not measured: no case says whether it is off_path.", "")
     count = sum(case.id in off_path and not case.regression for case in report.by_case)
-    worst = costs.worst([s for found in rows.values() for t in found if (s := t.scored())])
+    worst = costs.worst(scores(trial for found in rows.values() for trial in found))
 
     def cost(trial: Trial) -> float | None:
         scored = trial.scored() if trial.case in off_path else None

@@ -151,6 +151,10 @@ class Study:
     def run_sync(self, **options: Unpack[RunOptions]) -> Report:
         return run_sync(self.run(**options))
 
+    def changed(self, **given: Any) -> Study:
+        """The same study with these fields, but for those given as None."""
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
     def only(self, names: Sequence[str]) -> Study:
         """The same study with just these designs."""
         for name in set(names) - set(self.designs):

@@ -22,7 +22,7 @@ from turnout.study.attempt import PREVIEW, Entry
 from turnout.study.cases import Case
 from turnout.study.properties import properties
 from turnout.study.report import CaseResult, CaseTally, Cost, Group, Report, Row, Tally
-from turnout.study.trial import OUTCOMES, Trial
+from turnout.study.trial import OUTCOMES, Trial, scores
 
 if TYPE_CHECKING:
     from turnout.study.study import Study
@@ -71,7 +71,7 @@ class Evidence:
 
     def verdict(self, rows: dict[str, list[Trial]] | None = None) -> Verdict:
         rows = rows or self.sample(self.priced())
-        scored = {name: _scored(trials) for name, trials in rows.items()}
+        scored = {name: scores(trials) for name, trials in rows.items()}
         lost = {name: len(rows[name]) - len(scored[name]) for name in rows}
         shared = set.intersection(*({trial.case for trial in found} for found in scored.values()))
         if all(case.regression for case in self.cases.values()):
@@ -89,7 +89,7 @@ class Evidence:
 def summarize(evidence: Evidence) -> Report:
     study, costs, trials = evidence.study, evidence.costs, evidence.priced()
     rows = evidence.sample(trials)
-    scored = {name: _scored(found) for name, found in rows.items()}
+    scored = {name: scores(found) for name, found in rows.items()}
     by_case = _by_case(evidence, trials)
     sample = [case for case in by_case if not case.regression]
     tagged = defaultdict(list)
@@ -132,17 +132,13 @@ def summarize(evidence: Evidence) -> Report:
     return report
 
 
-def _scored(trials: Iterable[Trial]) -> list[Scored]:
-    return [scored for trial in trials if (scored := trial.scored())]
-
-
 def _row(entry: Entry, trials: list[Trial], evidence: Evidence) -> Row:
     costs, kept = evidence.costs, [trial for trial in trials if trial.outcome != "unscored"]
 
     def each(measure: Callable[[Trial], float]) -> float:
         return mean(case_means((trial.case, measure(trial)) for trial in kept).values())
 
-    scored, counts = _scored(kept), Counter(trial.outcome for trial in trials)
+    scored, counts = scores(kept), Counter(trial.outcome for trial in trials)
     parts, interval = costs.mean(scored), all_in(scored, costs)
     fees = [trial.usage.cost for trial in kept if trial.usage.cost is not None]
     known = bool(kept) and len(fees) == len(kept)
@@ -208,7 +204,7 @@ def _by_case(evidence: Evidence, trials: list[Trial]) -> list[CaseResult]:
 
 
 def _cell(trials: list[Trial], costs: Costs) -> CaseTally:
-    totals = [costs.parts(scored).total for scored in _scored(trials)]
+    totals = [costs.parts(scored).total for scored in scores(trials)]
     outcomes = [trial.outcome for trial in trials]
     return CaseTally(
         trials=len(trials),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -83,3 +84,7 @@ class Trial:
     def from_json(cls, data: Json) -> Trial:
         usage, calls = Usage(**data["usage"]), [*map(Call._make, data["calls"])]
         return replace(cls(**data), usage=usage, calls=calls)
+
+
+def scores(trials: Iterable[Trial]) -> list[Scored]:
+    return [scored for trial in trials if (scored := trial.scored())]

@@ -110,8 +110,7 @@ def _trimmed(rule: Rule) -> Iterator[Rule]:
 
 
 def _lines(rule: Rule) -> float:
-    plain = Rule(rule.tool, {})
-    conditions = (rule.where, rule.mentioned, rule.unless_read, rule.at_most != plain.at_most)
+    conditions = (rule.where, rule.mentioned, rule.unless_read, rule.at_most != Rule.at_most)
     return 1 + (sum(map(bool, conditions)) + len(rule.once_said)) / 2
 
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from turnout.runtime.read_ahead import Rule
 from turnout.runtime.sources import EMAIL, Constant, Every, Field, Match
 from turnout.traces.compile.estimate import Plan
+from turnout.traces.compile.literals import snake
 from turnout.traces.compile.path import REQUEST, Origin, Path
 
 MARK = '"""Written by `turnout compile`'
@@ -164,8 +165,7 @@ def _literal(value: str | float | None) -> str:
 
 
 def _slug(text: str) -> str:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text).lower()
-    slug = "_".join(re.findall(r"[a-z0-9]+", spaced))[:48].rstrip("_")
+    slug = "_".join(re.findall(r"[a-z0-9]+", snake(text)))[:48].rstrip("_")
     usable = len(slug) > 1 and slug[0].isalpha() and not keyword.iskeyword(slug)
     return slug if usable and slug not in _TAKEN else f"the_{slug or 'value'}"
 

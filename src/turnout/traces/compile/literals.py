@@ -30,7 +30,7 @@ def is_name(text: str) -> bool:
 
 
 def is_state(name: str) -> bool:
-    return _snake(name).rpartition("_")[2] in _STATE
+    return snake(name).rpartition("_")[2] in _STATE
 
 
 def is_label(name: str, value: Any) -> bool:
@@ -59,7 +59,7 @@ def is_setting(name: str, value: Any) -> bool:
 
 
 def is_personal(name: str) -> bool:
-    return bool(_PERSONAL.search(_snake(name)))
+    return bool(_PERSONAL.search(snake(name)))
 
 
 def comparable(value: Any) -> tuple[type, Any]:
@@ -128,5 +128,5 @@ def _length(texts: Iterable[str]) -> str:
     return f"{{{low},{high}}}" if low < high else "" if low == 1 else f"{{{low}}}"
 
 
-def _snake(name: str) -> str:
+def snake(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[ .-]", "_", name).lower()

@@ -121,7 +121,7 @@ def describe(rule: Rule) -> str:
         text += f", once a message says {' or '.join(rule.once_said)}"
     if rule.unless_read:
         text += ", unless it has been read"
-    if rule.at_most != Rule(rule.tool, {}).at_most:
+    if rule.at_most != Rule.at_most:
         text += f", at most {rule.at_most}"
     return text
 
