@@ -7,9 +7,9 @@ Learned from 30 runs of 30 cases. Estimated on held-out cases:
 from typing import TypeVar
 
 from turnout import Agent
+from turnout.runtime.compiled import Route, with_paths
 from turnout.runtime.flow import Flow
 from turnout.runtime.read_ahead import Rule
-from turnout.runtime.route import Route, with_paths
 from turnout.runtime.sources import EACH, EMAIL, Field, Match
 
 T = TypeVar("T")

@@ -43,7 +43,7 @@ class Redactor:
 
     def add(self, found: Sequence[str]) -> None:
         # Local servers take stand-ins such as "ollama", which are also ordinary words.
-        self._keys.update(key for key in found if len(key) >= 12)
+        self._keys.update(k for k in found if len(k) >= (8 if any(map(str.isdigit, k)) else 12))
 
     def text(self, text: str) -> str:
         for key in self._keys:

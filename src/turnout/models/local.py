@@ -81,9 +81,7 @@ class Local:
 
 def connect(model: Model) -> Local:
     if not all(map(find_spec, ["mistralrs", "huggingface_hub", "psutil"])):
-        raise SetupError(
-            f"{model.name} needs an extra: pip install '.[local]' in a clone."
-        )
+        raise SetupError(f"{model.name} needs an extra: pip install '.[local]' in a clone.")
     return Local(model)
 
 

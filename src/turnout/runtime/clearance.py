@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import time
 from collections.abc import Coroutine, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from turnout.runtime.callee import Callee
 from turnout.runtime.gate import Above
 from turnout.runtime.scope import Scope
 from turnout.runtime.stops import Halt, Rejected, ToolError
+from turnout.runtime.threads import awaited
 from turnout.runtime.values import as_text, digest, identity, jsonable
 from turnout.text import call_text
 
@@ -158,8 +158,7 @@ class Clearance:
         if (known := run.items.get(item.id)) and known.decision:
             decision = known.decision
         elif run.options.approver:
-            answer = run.options.approver(item)
-            answer = await answer if inspect.isawaitable(answer) else answer
+            answer = await awaited(run.options.approver(item))
             if not isinstance(answer, bool):
                 run.abort(
                     SetupError(f"An approver returns True or False, and this one gave {answer!r}.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from turnout.runtime.result import Result
 from turnout.runtime.scope import Exchange, Scope
 from turnout.runtime.state import Options, Run, log
 from turnout.runtime.stops import Halt, tool_failure
+from turnout.runtime.threads import awaited
 from turnout.runtime.values import digest
 from turnout.runtime.write import require_recorded_writes
 
@@ -143,5 +143,4 @@ def _crash(run: Run, error: BaseException) -> Halt:
 
 async def provide_deps(scope: Scope, design: Design[Any]) -> None:
     if scope.deps is None and design.deps is not None:
-        made = design.deps() if callable(design.deps) else design.deps
-        scope.deps = await made if inspect.isawaitable(made) else made
+        scope.deps = await awaited(design.deps() if callable(design.deps) else design.deps)

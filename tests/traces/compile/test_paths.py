@@ -2,7 +2,7 @@ import pytest
 from library import build, due, get_book, librarian, log, looked_up, model, renewal, renewed, save
 
 from turnout import SetupError, approve, reject
-from turnout.runtime.route import with_paths
+from turnout.runtime.compiled import with_paths
 from turnout.runtime.sources import Field, Match
 from turnout.testing import ScriptedModel
 from turnout.traces.compile.compiler import compile_runs

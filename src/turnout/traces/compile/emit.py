@@ -25,7 +25,7 @@ _MODULES = {
     "turnout.runtime.flow": ["Flow"],
     "turnout.runtime.guards": ["Avoids", "Is", "Lacks", "Says"],
     "turnout.runtime.read_ahead": ["Rule"],
-    "turnout.runtime.route": ["Route", "with_paths"],
+    "turnout.runtime.compiled": ["Route", "with_paths"],
     "turnout.runtime.sources": ["EACH", "EMAIL", "KEYS", "Argument", "Constant", "Field", "Match"],
 }
 _TAKEN = frozenset({"route", "agent", "compiled", "with_paths", *dir(builtins)})

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from turnout.economics.intervals import Interval, share
 from turnout.journal.records import Event, Json
 from turnout.journal.store import JournalLike, open_journal
-from turnout.runtime.route import LEARNED
+from turnout.runtime.compiled import LEARNED
 
 RECENT = 200  # requests of each design
 SEARCHED = 5_000  # runs
