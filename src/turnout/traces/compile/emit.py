@@ -22,10 +22,10 @@ _SEAL = "\n\n# Once edited, this file is never replaced by `turnout compile`. Ch
 WIDTH = 88
 _MODULES = {
     "turnout": ["Agent"],
+    "turnout.runtime.compiled": ["Route", "with_paths"],
     "turnout.runtime.flow": ["Flow"],
     "turnout.runtime.guards": ["Avoids", "Is", "Lacks", "Says"],
     "turnout.runtime.read_ahead": ["Rule"],
-    "turnout.runtime.compiled": ["Route", "with_paths"],
     "turnout.runtime.sources": ["EACH", "EMAIL", "KEYS", "Argument", "Constant", "Field", "Match"],
 }
 _TAKEN = frozenset({"route", "agent", "compiled", "with_paths", *dir(builtins)})
