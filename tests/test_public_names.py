@@ -44,6 +44,17 @@ assert_type(desk.run_sync("x").output, Label | None)
 assert_type(Agent("Reply.").run_sync("x").output, str | None)
 """
 
+# The libraries behind the extras take minutes to read, and no type here comes from them.
+MYPY = """\
+[mypy]
+files = {0}/typed.py
+cache_dir = {0}/cache
+strict = True
+follow_imports = silent
+[mypy-pydantic_ai.*,mcp.*,agents.*,langchain_core.*,langgraph.*,numpy.*,aiohttp.*,genai_prices.*]
+follow_imports = skip
+"""
+
 
 def test_the_public_names_are_these():
     assert turnout.__all__ == NAMES.split()
@@ -68,6 +79,7 @@ def test_a_run_loads_none_of_the_heavy_libraries():
 
 def test_a_type_checker_knows_what_each_call_returns(tmp_path):
     (tmp_path / "typed.py").write_text(TYPED)
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "typed.py"]
+    (tmp_path / "mypy.ini").write_text(MYPY.format(tmp_path))
+    command = [sys.executable, "-m", "mypy", "--config-file", tmp_path / "mypy.ini"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

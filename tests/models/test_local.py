@@ -143,5 +143,5 @@ async def test_an_unknown_setting_or_an_image_is_refused(tiny):
 
 async def test_without_the_extra_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(local, "find_spec", lambda name: None)
-    with pytest.raises(SetupError, match=r"turnout\[local\]"):
+    with pytest.raises(SetupError, match=r"pip install .*\[local\]"):
         await Model(f"local:{TINY}").complete(STORY)

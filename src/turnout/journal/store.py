@@ -190,7 +190,7 @@ class Journal:
         def work(tx: Transaction) -> int:
             old = tx.rows(
                 "SELECT n FROM runs WHERE status IN ('done', 'handed_off') AND due = 0 "
-                "AND updated < {now} - ? AND NOT EXISTS (SELECT 1 FROM items WHERE run = runs.n "
+                "AND updated <= {now} - ? AND NOT EXISTS (SELECT 1 FROM items WHERE run = runs.n "
                 "AND decision IS NULL AND runs.space = '') LIMIT 500 {for_update}",
                 (days * 86400,),
             )

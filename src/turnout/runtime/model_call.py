@@ -146,9 +146,8 @@ async def _complete(
         run.tell(
             Event("call", scope.key, caller.key, time.time(), {"name": model.name, "kind": "model"})
         )
-        on_text = (
-            (lambda text: tell("text", text=text)) if run.options.listen and not quiet else None
-        )
+        if run.options.listen:  # a summary is no draft of the answer
+            on_text = (lambda text: None) if quiet else (lambda text: tell("text", text=text))
     try:
         if run.options.tape:
             return await run.options.tape.reply(caller.key, place, request, model, on_text)

@@ -65,6 +65,7 @@ async def _live(
             "arguments": None if isinstance(arguments, ToolError) else jsonable(arguments)
         }
         if (run.options.listen or observers) and scope.parent:
+            scope.parent.open()  # so that a listener hears of the caller first
             started = {"name": scope.name, "by": scope.by, "kind": "tool", **data}
             run.tell(Event("call", scope.key, scope.parent.key, time.time(), started))
         fresh: Json = {}
