@@ -50,3 +50,10 @@ def test_the_links_on_a_page_lead_to_files_and_headings(page):
         target = page.parent / name if name else page
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_shows_what_the_demo_prints(turnout):
+    [shown] = re.findall(r"```text\n(.*?)```", (ROOT / "README.md").read_text(), flags=re.DOTALL)
+    shop = ROOT / "examples" / "shop"
+    printed = turnout("compare", shop, "--replay", shop / "recording.jsonl").stdout
+    assert set(shown.splitlines()) <= set(printed.splitlines())
