@@ -1,0 +1,32 @@
+"""Each recording replays, and gives the figures that the docs publish."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PAGE = (Path(__file__).parents[2] / "docs" / "examples.md").read_text()
+
+
+@pytest.mark.parametrize("name", ["support", "bugfix", "pipeline"])
+def test_a_copied_example_replays_to_the_published_figures(turnout, name):
+    turnout("init", name)
+    command = f"compare {name} --cases {name}/recorded.csv --replay {name}/recording.jsonl"
+    report = json.loads(turnout(*command.split(), "--json").stdout)
+    section = PAGE.partition(f"turnout {command}")[2].partition("\n##")[0]
+    assert "SmolLM2-1.7B" in report["headline"]
+    for design, row in report["designs"].items():
+        counts = " | ".join(str(row[n]) for n in ("correct", "escalated", "wrong"))
+        tokens = f"{row['tokens_sent']:,.0f} ({row['overhead_tokens']:,.0f})"
+        assert f"| `{design}` | {counts} | {row['model_calls']:.1f} | {tokens} |" in section
+        assert row["crashed"] == row["unscored"] == 0
+
+
+def test_how_often_the_router_notices_a_second_matter_is_as_published(turnout, tmp_path):
+    turnout("init", "support")
+    command = [sys.executable, "support/noticed.py"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    headline, two, one = printed.stdout.splitlines()
+    assert "SmolLM2-1.7B" in headline and f"{two}\n{one}" in PAGE
