@@ -160,3 +160,11 @@ def test_the_clinc_survey_recovers_the_true_share_from_a_sorter_that_sees_none(s
     found, truth = run(shared_data / "requests", 150, model=ScriptedModel(lambda _: "food"))
     assert found.raw.high < truth.count("none") / 150
     assert found.corrected.low < truth.count("none") / 150 < found.corrected.high
+
+
+def test_the_live_clinc_survey_replays_to_the_published_figures(shared_data):
+    run = runpy.run_path(str(BENCHMARK))["run"]
+    found, _ = run(shared_data / "requests", replay=BENCHMARK.with_suffix(".jsonl"))
+    page = (BENCHMARK.parents[1] / "docs" / "decide.md").read_text()
+    for share in (found.raw, found.corrected):
+        assert f"| {share.value:.1%} | {share.low:.1%} to {share.high:.1%} |" in page
