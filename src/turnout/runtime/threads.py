@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 _idle: list[queue.SimpleQueue[Callable[[], Callable[[], None]]]] = []
 _local = threading.local()
+_BRIEF = 0.0002  # seconds. To wait this long for a quick function costs less than to wake the loop.
 stragglers: set[asyncio.Future[Any]] = set()
 """Calls that outlasted their time and are still going."""
 
@@ -38,7 +39,10 @@ def in_thread(fn: Callable[[], T]) -> asyncio.Future[T]:
     """
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
-    context = copy_context()
+    context, outcomes = copy_context(), list[tuple[Callable[[Any], None], Any]]()
+    # Whichever side takes `first` settles how the outcome travels: directly, or through the loop.
+    first, ready = threading.Lock(), threading.Lock()
+    ready.acquire()
 
     def finish(setter: Callable[[Any], None], outcome: Any) -> None:
         if not future.done():
@@ -54,6 +58,9 @@ def in_thread(fn: Callable[[], T]) -> asyncio.Future[T]:
             outcome = future.set_exception, error
 
         def report() -> None:
+            outcomes.append(outcome)
+            if first.acquire(blocking=False):
+                return ready.release()
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(finish, *outcome)
 
@@ -65,6 +72,8 @@ def in_thread(fn: Callable[[], T]) -> asyncio.Future[T]:
         jobs = queue.SimpleQueue()
         threading.Thread(target=_work, args=(jobs,), daemon=True).start()
     jobs.put(job)
+    if ready.acquire(timeout=_BRIEF) or not first.acquire(blocking=False):
+        finish(*outcomes[0])
     return future
 
 
