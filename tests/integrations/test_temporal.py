@@ -183,16 +183,19 @@ async def test_kills_a_freeze_and_restarts_repeat_no_write(worker, postgres, tem
         await fault()
 
     async def at_rest():
-        return not await journal.unfinished()
+        # One reading serves the test too: a late retry may replay a waiting run at any moment.
+        runs[:] = await journal.runs(limit=RUNS + 1)
+        return not any(run.status == "running" or run.due for run in runs)
 
+    runs = []
     await until(at_rest, 600)
-    statuses = Counter(run.status for run in await journal.runs(limit=RUNS + 1))
+    statuses = Counter(run.status for run in runs)
     assert statuses.keys() == {"done", "waiting"} and statuses.total() == RUNS
     assert max(tickets.ledger().values()) == 1
     asked = Counter()
     while cleared := await tickets.clear_inbox():
         asked += cleared
         await until(at_rest, 600)
-    assert {run.status for run in await journal.runs(limit=RUNS)} == {"done"}
+    assert {run.status for run in runs} == {"done"}
     assert tickets.ledger() == tickets.owed(range(RUNS))
     print(f"\n{RUNS} runs, {KILLS} kills: {dict(statuses)}, then {dict(asked)}")
