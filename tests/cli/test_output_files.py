@@ -1,3 +1,7 @@
+import io
+import os
+from contextlib import redirect_stdout
+
 import pytest
 
 from turnout.cli import main
@@ -65,3 +69,20 @@ def test_a_flag_replaces_an_empty_file_and_then_its_own(flag, name, tmp_path):
 def test_two_flags_cannot_name_one_new_file(capsys):
     assert main(["compare", "study.py", "--record", "new", "--csv", "./new"]) == 2
     assert "also uses" in capsys.readouterr().err
+
+
+class ClosedPipe(io.StringIO):
+    """Standard output once `head` has read enough."""
+
+    def __init__(self, file):
+        self.fileno = file.fileno
+
+    def write(self, text):
+        raise BrokenPipeError
+
+
+def test_files_are_written_although_the_reader_of_the_report_has_gone(tmp_path):
+    with open(os.devnull, "w") as file, redirect_stdout(ClosedPipe(file)):
+        assert main(["compare", "study.py", "--html", "a.html", "--csv", "a.csv"]) == 0
+    assert "echo" in (tmp_path / "a.html").read_text()
+    assert len((tmp_path / "a.csv").read_text().splitlines()) == 3

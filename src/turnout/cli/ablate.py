@@ -45,8 +45,10 @@ def command(
     with flags.watching() as watch:
         found = run_sync(ablate(loaded, step or (), **flags.options(watch)))
     report = _document(found, loaded.title)
-    print_json(found.to_json()) if json else show(report, wrap=False)
-    write_page(report, html)
+    try:
+        write_page(report, html)
+    finally:  # a file that cannot be written must not lose what was paid for
+        print_json(found.to_json()) if json else show(report, wrap=False)
 
 
 def _document(found: Ablation, title: str) -> Document:

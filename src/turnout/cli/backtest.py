@@ -147,10 +147,10 @@ def command(
 def _print(
     report: BacktestReport, full: bool, html: Path | None, csv: Path | None, json: bool
 ) -> int:
-    print_json(report.to_json()) if json else show(document(report), full=full)
     write_page(document(report), html)
     if csv:
         report.write_csv(csv)
+    print_json(report.to_json()) if json else show(document(report), full=full)
     return 0
 
 

@@ -72,14 +72,16 @@ def command(
     if forecast and watch.expected:
         print_json(asdict(watch.expected)) if json else say(watch.expected.text)
         return 0
-    if not json:  # first, so that nothing below can lose what was paid for
-        show(document(report), full=full)
-    if csv:
-        report.write_csv(csv)
-    if html:
-        from turnout.web.report import write_html
+    try:  # the files come first, since printing ends the command if its reader has gone
+        if csv:
+            report.write_csv(csv)
+        if html:
+            from turnout.web.report import write_html
 
-        write_html(report, html)
+            write_html(report, html)
+    finally:  # a file that cannot be written must not lose what was paid for
+        if not json:
+            show(document(report), full=full)
     changes = against(report, before) if before else {}
     if json:
         compared = {"against": {name: c.to_json() for name, c in changes.items()}} if before else {}
