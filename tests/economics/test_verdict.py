@@ -34,6 +34,17 @@ def test_a_clear_winner_is_named_with_its_saving():
     assert json.loads(json.dumps(found.to_json(), allow_nan=False))["ruled_out"] == ["agent"]
 
 
+def test_the_headline_explains_a_rival_with_a_higher_chance():
+    alike = {"rules": trials("e.."), "agent": trials("...", 6e-4), "hybrid": trials("...", 2e-4)}
+    found = verdict(alike, Costs())
+    assert found.ship == "hybrid" and found.chance_best["agent"] > found.chance_best["hybrid"]
+    assert "(agent has 43%, which is as good as level)" in found.headline
+    # One costly mistake leaves the bold design's mean just higher, and its median lower.
+    found = verdict({"bold": trials("x" + "." * 29), "safe": trials("." * 30, 0.83)}, Costs())
+    assert found.ship == "safe"
+    assert "but is expected to cost more)" in found.headline
+
+
 def test_a_spotless_design_is_only_the_best_bet_on_few_cases():
     found = verdict({"bold": trials("." * 20), "shy": trials("e..." * 5, 0.1)}, Costs())
     assert (found.winner, found.ship, found.within_margin) == (None, "bold", False)

@@ -21,6 +21,7 @@ MOST_UNSCORED = 0.1
 THIN = 30  # with fewer independent cases, a spotless record says little
 HOPELESS = 0.04  # of `alpha`: a chance of 0.2% at the usual level
 IN_THE_RUNNING = 0.05  # a design with this stated chance is never called hopeless
+LEVEL = 0.04  # the chances are simulated, and two that are this close may be in either order
 MOST_NAMED = 3  # a longer list of designs is given as a count
 
 
@@ -204,7 +205,7 @@ def _headline(found: Verdict, standing: Standing) -> str:
     subject = "That" if person else "It"
     if found.settled:
         return f"{action} {subject} is proven the cheapest, all-in."
-    chance = f"{percent(found.chance_best[found.ship or ''])}%"
+    chance = _chance(found)
     if found.within_margin:
         sure = f"{subject} is within {dollars(standing.margin)} a request of the best, and the "
         sure += f"cheapest with a chance of {chance}."
@@ -218,6 +219,17 @@ def _headline(found: Verdict, standing: Standing) -> str:
     still_in = [rival for rival in standing.unbeaten if rival not in found.ruled_out]
     rest = f"{subject} is not yet proven against {_listed(still_in)}"
     return f"{action} {sure} {rest}" + f", but the evidence {out}" * bool(out) + "."
+
+
+def _chance(found: Verdict) -> str:
+    """The leader has the lowest expected cost, which is not always the highest chance."""
+    own = found.chance_best[found.ship or ""]
+    rival, most = max(found.chance_best.items(), key=lambda pair: pair[1])
+    if percent(most) == percent(own):
+        return f"{percent(own)}%"
+    name = "a person" if rival == PERSON else _named(rival)
+    why = "which is as good as level" if most - own < LEVEL else "but is expected to cost more"
+    return f"{percent(own)}% ({name} has {percent(most)}%, {why})"
 
 
 def _takes_a_judges_word(standing: Standing) -> bool:
