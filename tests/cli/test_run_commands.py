@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+from decimal import Decimal
 
 import pytest
 
-from turnout.cli import COMMANDS
+from turnout import flow, tool
+from turnout.cli import COMMANDS, main
 
 APP = """\
 from turnout import Agent, Price, flow, tool
@@ -62,6 +64,19 @@ def test_json_is_all_that_reaches_standard_output(app, turnout):
 )
 def test_bad_input_names_the_fix(app, turnout, arguments, words):
     assert words in json.loads(turnout(*arguments, "--json", code=2).stdout)["error"]
+
+
+def test_the_inbox_shows_a_decimal_as_a_number(capsys):
+    @tool.write(approve=True)
+    def refund(invoice: str, amount: Decimal) -> None: ...
+
+    @flow
+    async def desk(text: str) -> None:
+        await refund(text, Decimal("400.50"))
+
+    desk.run_sync("007")
+    assert main(["inbox"]) == 0
+    assert '  refund(invoice="007", amount=400.50)' in capsys.readouterr().out
 
 
 def test_init_never_overwrites(turnout, tmp_path):

@@ -141,9 +141,9 @@ def test_a_payment_is_named_when_the_reply_fails_for_want_of_a_key(page, site):
     site.card(page, "checked", "Please reply about INV-12")
     result = press(page, "Approve")
     expect(result).to_contain_text("ANTHROPIC_API_KEY")
-    expect(result).to_contain_text('Wrote pay_back(invoice="INV-12", amount="400")')
+    expect(result).to_contain_text('Wrote pay_back(invoice="INV-12", amount=400)')
     page.reload()
-    expect(result).to_contain_text('Wrote pay_back(invoice="INV-12", amount="400")')
+    expect(result).to_contain_text('Wrote pay_back(invoice="INV-12", amount=400)')
 
 
 def test_a_decision_on_a_run_that_cannot_continue_here_shows_with_what_is_next(page, site):

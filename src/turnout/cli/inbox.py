@@ -5,10 +5,10 @@ from contextlib import redirect_stdout
 
 from turnout.cli.outcome import labels_of, next_command
 from turnout.cli.output import JsonFlag, print_json, say
-from turnout.journal.account import KINDS, verdict_text
+from turnout.journal.account import KINDS, verdict_text, write_call
 from turnout.journal.records import Item
 from turnout.journal.store import open_journal
-from turnout.text import call_text, one_line, text_of, when
+from turnout.text import one_line, text_of, when
 
 
 async def command(
@@ -55,7 +55,7 @@ def _print(item: Item) -> None:
     if item.labels:
         say(f"  Labels: {', '.join(map('='.join, item.labels.items()))}")
     if item.tool:
-        say(f"  {call_text(item.tool, item.arguments)}")  # whole: it is what gets approved
+        say(f"  {write_call(item.tool, item.arguments)}")  # whole: it is what gets approved
     say(f"  Why: {one_line(item.reason, 600)}")
     if details.get("state") == "done":
         say(f"  Its result has come in since: {one_line(text_of(details['result']), 200)}")
@@ -65,10 +65,10 @@ def _print(item: Item) -> None:
         say(f"  Findings: {one_line(text_of(details['findings']), 400)}")
     for write in details.get("writes", ()):
         verb = "May have written" if write["state"] == "unknown" else "Wrote"
-        say(f"  {verb}: {one_line(call_text(write['tool'], write['arguments']), 200)}")
+        say(f"  {verb}: {one_line(write_call(write['tool'], write['arguments']), 200)}")
     for decision in details.get("decisions", ()):
         verdict = verdict_text(decision["verdict"])
-        call = decision["tool"] and call_text(
+        call = decision["tool"] and write_call(
             decision["tool"], decision["arguments"] | decision.get("edit", {})
         )
         said = one_line("; ".join(filter(None, [call, decision.get("reason")])), 200)

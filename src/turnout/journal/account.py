@@ -6,13 +6,14 @@ They are made from the journal alone, so they say the same in every process and 
 from __future__ import annotations
 
 import json
+import re
 
 from turnout.journal import background
 from turnout.journal.events import answers, start_of
 from turnout.journal.records import Item, Json, RunRecord, Write, resume_command
 from turnout.journal.steps import ending, steps
 from turnout.journal.store import Stored
-from turnout.text import call_text, one_line, text_of, when
+from turnout.text import one_line, text_of, when
 
 KINDS = {
     "approval": "approval",
@@ -21,6 +22,7 @@ KINDS = {
     "failed": "failure",
     "stopped": "stopped",
 }
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _VERDICTS = {"happened": "Recorded as done", "not_happened": "Recorded as not done"}
 
 
@@ -28,11 +30,21 @@ def conversation(stored: Stored) -> list[Json]:
     return background.conversation(stored.events, stored.messages, stored.record.id)
 
 
+def write_call(tool: str | None, arguments: Json | None) -> str:
+    """A write, for the person who decides on it. A Decimal is stored as text, and shown bare."""
+
+    def shown(value: object) -> str:
+        is_number = isinstance(value, str) and _NUMBER.fullmatch(value)
+        return str(value) if is_number else json.dumps(value, ensure_ascii=False)
+
+    return f"{tool}({', '.join(f'{n}={shown(value)}' for n, value in (arguments or {}).items())})"
+
+
 def write_text(write: Write) -> str:
     state = "May have written" if write.state == "unknown" else "Wrote"
     result = "" if write.result is None else f" -> {one_line(text_of(write.result), 200)}"
     late = " (late)" if "late" in write.outcome else ""
-    return f"{state} {call_text(write.tool, write.arguments)}{result}{late}"
+    return f"{state} {write_call(write.tool, write.arguments)}{result}{late}"
 
 
 def verdict_text(verdict: str) -> str:
@@ -47,7 +59,7 @@ def decision_text(stored: Stored, item: Item, with_call: bool = True) -> str:
     verdict = "Edited" if refused else verdict_text(decision["verdict"])
     text = f"{verdict}{by}, {when(decision['at'])}"
     if item.tool and with_call:
-        text += f": {call_text(item.tool, before)}"
+        text += f": {write_call(item.tool, before)}"
     for name, value in decision.get("edit", {}).items():
         text += f", with {name} changed from {_exact(before[name])} to {_exact(value)}"
     if refused:

@@ -14,7 +14,7 @@ from markupsafe import Markup
 
 from turnout.reporting.document import Table
 from turnout.reporting.spreadsheet import table_csv
-from turnout.text import call_text, counted, dollars, plain, text_of
+from turnout.text import counted, dollars, plain, text_of
 from turnout.web.charts import Scale
 
 _HERE = Path(__file__).parent
@@ -81,7 +81,6 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(static=_static, script=_script, policy=_policy)
-_templates.globals.update(counted=counted, call_text=call_text)
+_templates.globals.update(static=_static, script=_script, policy=_policy, counted=counted)
 _templates.filters.update(money=dollars, text=text_of, breakable=_breakable)
 _templates.filters.update(as_cards=_as_cards, download=_download, scale=Scale)
