@@ -177,6 +177,31 @@ def test_the_starter_can_be_backtested_at_once_and_the_logs_text_stays_text(back
     assert "already exists" in backtest("log.jsonl", "--starter", "start", code=2).err
 
 
+def test_the_starter_never_expects_the_writes_of_a_run_that_was_graded_wrong(backtest, tmp_path):
+    save(tmp_path / "log.jsonl", *(chat(talk(n), id=f"t{n}", passed=n > 1) for n in range(4)))
+
+    def left_open(folder):
+        assert "2 runs graded wrong" in backtest("log.jsonl", "--starter", folder).out
+        cases = map(json.loads, (tmp_path / folder / "cases.jsonl").read_text().splitlines())
+        return {case["id"] for case in cases if case["expected"] is None}
+
+    assert left_open("before") == {"t0", "t1"}
+    backtest("log.jsonl", "--design", "desk.py:workflow")
+    assert main(["grade", "t1", "--correct"]) == main(["grade", "t2", "--wrong"]) == 0
+    assert left_open("after") == {"t0", "t2"}
+
+    study = load("after/study.py", Study)
+    report = study.changed(designs={"idle": lambda request: "No."}, repeats=1).run_sync()
+    assert {t.case for t in report.trials if t.outcome == "unscored"} == {"t0", "t2"}
+
+
+def test_the_notice_says_when_its_tokens_are_only_estimated(backtest, tmp_path):
+    said = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi."}]
+    (tmp_path / "bare.jsonl").write_text(json.dumps({"messages": said}))
+    printed = backtest("bare.jsonl", "--model", "anthropic:claude-haiku-4-5", "--dry-run").out
+    assert "By the text's length" in " ".join(printed.split())
+
+
 def test_the_notice_names_a_local_model_once_and_says_that_nothing_leaves(backtest):
     printed = backtest("log.jsonl", "--model", "local:org/small", "--dry-run").out
     assert printed.count("local:org/small") == 1 and "will go to" not in printed

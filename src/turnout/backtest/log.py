@@ -129,6 +129,7 @@ class Log:
         self.marks: dict[str, str] = {}  # by which a compiled file names what it learned from
         self.models: Counter[str] = Counter()
         self.tokens = [0, 0]  # sent and written, over all conversations
+        self.tokens_counted = True  # and not estimated from the length of the text
         self.several_agents = 0  # conversations in which more than one agent spoke
         self.outputs: list[Any] = []  # examples of the typed outputs
         self.in_prose = 0  # conversations that ended with neither one nor a hand-off
@@ -257,6 +258,7 @@ class Log:
         self.marks[id] = mark(case_of(trace))
         self.models.update({turn.model for turn in spoken if turn.model})
         self.tokens = [self.tokens[0] + run.input_tokens, self.tokens[1] + run.output_tokens]
+        self.tokens_counted &= run.counted
         self.several_agents += len({turn.agent for turn in spoken}) > 1
         self._index_reads(calls, place, trace.tenant)
 

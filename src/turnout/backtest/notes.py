@@ -74,7 +74,8 @@ def preview(log: Log, entries: Sequence[Entry], trials: int, customer: str | Non
             yield goes
         elif price := model.price:
             cost = dollars((sent * price.input + written * price.output) / 1e6)
-            yield f"{goes} At the log's token counts, with no caching, expect about {cost}."
+            basis = "At the log's token counts" if log.tokens_counted else "By the text's length"
+            yield f"{goes} {basis}, with no caching, expect about {cost}."
         else:
             yield f"{goes} Its price is not known."
 

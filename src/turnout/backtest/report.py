@@ -7,12 +7,13 @@ without the log or the designs, with a verdict on the grades that have been give
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from turnout.backtest.results import LOGGED, Results
+from turnout.backtest.log import LoggedConversation
+from turnout.backtest.results import LOGGED, Results, logged_case
 from turnout.backtest.sections import document, notes
 from turnout.errors import TurnoutError
 from turnout.journal import grades
@@ -145,8 +146,23 @@ async def _with_grades(journal: Journal, about: Json, trials: Sequence[Trial]) -
     runs = await journal.read(lambda tx: grades.runs(tx, ids.values()))
     subjects = {slot: runs[id] for slot, id in ids.items() if id in runs}
     for trial in trials:
-        logged = trial.extra["logged"]
-        subject = Subject(logged["run"], "" if logged["run"] else logged["key"])
-        subjects[Slot(LOGGED, trial.case, 0)] = subject
+        subjects[Slot(LOGGED, trial.case, 0)] = _subject(trial.extra["logged"])
     given = await journal.read(lambda tx: grades.history(tx, subjects.values()))
     return BacktestReport(about, trials, subjects, given)
+
+
+async def graded_wrong(conversations: Iterable[LoggedConversation]) -> set[str]:
+    """The ids of those that are wrong by their grade in the journal, or else by the log's."""
+    journal = open_journal(None, create=False)
+    cases = {each.id: logged_case(each, journal.location) for each in conversations}
+    given = await journal.read(lambda tx: grades.standing(tx, [*map(_subject, cases.values())]))
+
+    def is_wrong(case: Json) -> bool:
+        grade = given.get(_subject(case))
+        return not grade.correct if grade else case["outcome"] == "wrong"
+
+    return {id for id, case in cases.items() if is_wrong(case)}
+
+
+def _subject(logged: Json) -> Subject:
+    return Subject(logged["run"], "" if logged["run"] else logged["key"])

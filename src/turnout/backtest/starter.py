@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,8 @@ hybrid = fallback(workflow, agent)
 
 def made_the_logged_writes(case: Case, result: Result[str]) -> bool:
     """This takes the log to be right. Correct `expected` in cases.jsonl where it was not."""
+    if case.expected is None:
+        raise ValueError("The logged run was graded wrong. Write the case's `expected` yourself.")
     left = [*case.expected["writes"]]
     for write in result.writes:
         given = write.arguments.items()
@@ -79,13 +81,18 @@ study = Study(
 '''
 
 
-def write_starter(log: Log, cases: Sequence[str], folder: Path) -> list[Path]:
-    """Write the files, and return their paths. No file is ever overwritten."""
+def write_starter(
+    log: Log, cases: Sequence[str], wrong: Container[str], folder: Path
+) -> list[Path]:
+    """Write the files, and return their paths. No file is ever overwritten.
+
+    A conversation in `wrong` gets no `expected`, or a study would reward repeating its mistake.
+    """
     files = {
         "tools.py": _tools(log),
         "study.py": _STUDY,
         "instructions.txt": log.conversation(cases[0]).instructions,
-        "cases.jsonl": "".join(_cases(log, cases[:MOST_CASES])),
+        "cases.jsonl": "".join(_cases(log, cases, wrong)),
     }
     for name in files:
         if (folder / name).exists():
@@ -97,11 +104,12 @@ def write_starter(log: Log, cases: Sequence[str], folder: Path) -> list[Path]:
     return [folder / name for name in files]
 
 
-def _cases(log: Log, ids: Sequence[str]) -> Iterator[str]:
+def _cases(log: Log, ids: Sequence[str], wrong: Container[str]) -> Iterator[str]:
     for logged in map(log.conversation, ids):
         first, *later = logged.messages
         case: dict[str, Any] = {"id": logged.id, "input": first, "conversation": later or None}
-        case |= {"expected": {"writes": jsonable(logged.ending.writes)}}
+        expected = {"writes": jsonable(logged.ending.writes)}
+        case["expected"] = None if logged.id in wrong else expected
         yield json.dumps(case | {"needs_person": logged.ending.handed_off}) + "\n"
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from turnout.backtest.notes import about_log, preview
-from turnout.backtest.report import TRIAL_COLUMNS, BacktestReport
+from turnout.backtest.report import TRIAL_COLUMNS, BacktestReport, graded_wrong
 from turnout.backtest.report import load as load_backtest
 from turnout.backtest.run import Backtest
 from turnout.backtest.sections import document
-from turnout.backtest.starter import write_starter
+from turnout.backtest.starter import MOST_CASES, write_starter
 from turnout.cli.analyze import tool_names
 from turnout.cli.output import JsonFlag, print_json, say, show, write_page
 from turnout.cli.study_flags import RunFlags
@@ -24,7 +24,7 @@ from turnout.reporting.outputs import PAGE, check_outputs, csv_of
 from turnout.runtime.engine.threads import run_sync
 from turnout.runtime.runs.design import Design
 from turnout.runtime.targets import load, load_function
-from turnout.text import plain
+from turnout.text import counted, plain
 
 _NO_FLAGS = RunFlags()
 
@@ -180,11 +180,16 @@ def _agreed() -> bool:
 
 
 def _write_starter(backtest: Backtest, folder: Path, json: bool) -> int:
-    written = write_starter(backtest.log, backtest.case_ids, folder)
+    cases = backtest.case_ids[:MOST_CASES]
+    wrong = run_sync(graded_wrong(map(backtest.log.conversation, cases)))
+    written = write_starter(backtest.log, cases, wrong, folder)
     if json:
         print_json({"files": [*map(str, written)]})
         return 0
     say(f"Wrote {', '.join(path.name for path in written)} in {folder}.")
     say("cases.jsonl holds customers' messages from the log, so treat it as you treat the log.")
+    say("Its cases expect the logged writes, mistakes included, so correct them before a study.")
+    if wrong:
+        say(f'Fill in "expected": null, which marks the {counted(len(wrong), "run")} graded wrong.')
     say(f"Edit `workflow`, then try it with --design {folder / 'study.py'}:hybrid.")
     return 0
