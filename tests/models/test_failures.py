@@ -84,6 +84,11 @@ async def test_a_fault_that_a_retry_cannot_help_is_reported_at_once(server, faul
     assert (raised.type, len(server.bodies)) == (kind, 1)
 
 
+async def test_a_server_without_the_responses_api_is_pointed_to_the_chat_provider(server):
+    with pytest.raises(SetupError, match="only chat completions, write chat:"):
+        await server.model("openai", error(404)).complete(HELLO)
+
+
 @every_provider
 async def test_a_stream_that_breaks_or_carries_an_error_is_never_an_answer(server, provider):
     failed = sse({"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}})

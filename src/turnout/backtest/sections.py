@@ -107,7 +107,7 @@ def _differences(results: Results) -> Section:
         [
             *[each.slot.row] * several,
             _short(each.slot.case, 16),
-            _short(each.request[0], 24),
+            _short(each.request[0], 12 if several else 24),
             *(_short(side, 28) for side in contrast(each, results.about.get("ignore", ()))),
         ]
         for each in found[:MOST_DIFFERENCES]
@@ -189,12 +189,16 @@ def notes(results: Results) -> Iterator[str]:
     if bases["assumed"]:
         yield (
             f"The log has no cost or known model for {counted(bases['assumed'], 'conversation')}, "
-            "so the logged fees are an estimate at typical rates."
+            "so the logged fees are an estimate at typical rates. For the real ones, give each "
+            'conversation in the log a "cost" in dollars.'
         )
     for name, row in candidates.items():
         own = [trial for trial in trials if trial.row == name]
         if row.fees is None:
-            yield f"{name} has no known price, so the verdict gives it the logged runs' fees."
+            yield (
+                f"{name} has no known price, so the verdict gives it the logged runs' fees. To "
+                "price it, try a design whose model is Model(name, price=Price(input=, output=))."
+            )
         if row.approvals:
             yield f"{name}: {counted(row.approvals, 'write')} would have needed an approval."
         if unchecked := next(filter(None, (t.extra.get("unchecked") for t in own)), ""):

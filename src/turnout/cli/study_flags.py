@@ -28,7 +28,7 @@ class RunFlags:
         record: Keep each model reply in this file. Run again, it pays only for what is missing.
         replay: Take each model reply from this file. Tools and grading run for real.
         fresh: Keep no trial of an unfinished run.
-        yes: Don't ask when the trials could cost more than a dollar.
+        yes: Don't ask at a terminal before spending money.
     """
 
     concurrency: int | None = None

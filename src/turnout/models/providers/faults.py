@@ -157,7 +157,10 @@ class Fault(Exception):
         if self.status == 407:
             return "Check the proxy's user name and password."
         if self.status in (404, 405) or self.status < 400:
-            return "Check the model's name and the server's address."
+            fix = "Check the model's name and the server's address."
+            if model.provider == "openai":
+                fix += f" For a server that has only chat completions, write chat:{model.id}."
+            return fix
         return key_advice(model)
 
 

@@ -143,7 +143,7 @@ def _costs(designs: Json) -> Table:
 def _cost_notes(status: Json) -> Iterator[str]:
     costs, designs = status["costs"], status["designs"].values()
     source = " Set your own with --escalated and --wrong." if costs["assumed"] else ""
-    source = f' The latest study is "{costs["study"]}".' if costs["study"] else source
+    source = f' These are the prices of the study "{costs["study"]}".' if costs["study"] else source
     yield (
         f"A hand-off or a failed run is priced at {dollars(costs['escalated'])}, and a wrong reply "
         f"at {dollars(costs['wrong'])}.{source}"

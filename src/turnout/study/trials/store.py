@@ -59,7 +59,7 @@ class TrialStore:
         elif reuse:
             raise SetupError(
                 "There is nothing to reuse: this journal has no run of the study with the same "
-                "code, data and models. Run it without --reuse."
+                "designs, code, data files and models. Run it without --reuse."
             )
         await self.save_state(False)
         return trials
