@@ -39,7 +39,7 @@ EXTRAS := inspect mcp otel parquet postgres pydantic-ai temporal
 FLOOR_TESTS ?= tests/models/test_conformance.py tests/models/test_model.py tests/journal/test_stores.py \
 	tests/cli/test_estimate_command.py tests/cli/test_analyze_command.py tests/study/test_cases.py \
 	tests/traces/test_tables.py tests/traces/test_formats.py tests/integrations/test_mcp.py \
-	tests/integrations/test_otel.py tests/integrations/test_temporal.py
+	tests/integrations/test_otel.py tests/integrations/test_temporal.py tests/models/test_connections.py
 floors:
 	$(PYTHON) -m venv --clear $(LOW)
 	$(LOW)/bin/pip install --quiet uv

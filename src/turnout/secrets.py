@@ -22,6 +22,7 @@ from urllib.parse import quote, unquote
 from weakref import WeakKeyDictionary
 
 from turnout.errors import SetupError
+from turnout.text import json_writer
 
 MASK = "[key]"
 WITHHELD = "[key withheld]"  # unlike `[key]`, this is never found in ordinary code
@@ -40,7 +41,7 @@ _PARAMETER = re.compile(r"(?<=[?&])[\w-]*(?:key|token|secret|sig|password|code)\
 # Google's libraries make these as they go, so they are known only by their shape.
 _ACCESS_TOKEN = re.compile(r"ya29\.[\w.-]{20,}")
 
-_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_encode = json_writer()
 
 
 class MissingKey(SetupError, ValueError):
@@ -52,7 +53,7 @@ class _Keys:
 
     def __init__(self) -> None:
         self._given: WeakKeyDictionary[object, list[str]] = WeakKeyDictionary()
-        self._environment: dict[Any, Any] | None = None
+        self.environment: dict[Any, Any] | None = None
         self._from_environment: list[str] = []
         self._all: tuple[str, ...] = ()
         self._renew_lock()
@@ -72,12 +73,12 @@ class _Keys:
         """Longest first, since one key may contain another."""
         # Comparing the environment's own table is a hundred times faster than decoding it.
         table = getattr(os.environ, "_data", os.environ)
-        if table != self._environment:
+        if table != self.environment:
             with self._lock:
                 seen = dict(table)
                 self._from_environment = _spellings(_environment_keys())
                 self._gather()
-                self._environment = seen
+                self.environment = seen
         return self._all
 
     def _gather(self) -> None:
@@ -86,6 +87,12 @@ class _Keys:
 
 
 _keys = _Keys()
+
+
+def environment() -> object:
+    """A copy of the environment to compare with a later one, which is quicker than reading it."""
+    _keys.current()
+    return _keys.environment
 
 
 def protect(owner: object, keys: Iterable[str]) -> None:

@@ -6,8 +6,9 @@ import json
 import math
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from json import encoder
 from typing import Any
 
 # Control characters but tab and newline, and the marks that reorder text on screen.
@@ -35,6 +36,19 @@ def sentences(text: str, names: Iterable[str] = ()) -> list[str]:
     """Split text after each full stop, unless that is part of one of these names."""
     known = [re.escape(name) for name in sorted(names, key=len, reverse=True) if "." in name]
     return re.findall(rf"(?=\S)(?>{'|'.join([*known, '.'])})*?(?:\.(?= )|\Z)", text, re.DOTALL)
+
+
+def json_writer(*, sort_keys: bool = False, ensure_ascii: bool = True) -> Callable[[Any], str]:
+    """A function that gives what `json.dumps` does with no spaces, for values that hold no cycle.
+
+    `json` sets its C encoder up afresh for each value, which takes longer than a small value does.
+    """
+    escape = encoder.encode_basestring_ascii if ensure_ascii else encoder.encode_basestring
+    refuse = json.JSONEncoder().default
+    encode = encoder.c_make_encoder(  # type: ignore[attr-defined]
+        None, refuse, escape, None, ":", ",", sort_keys, False, True
+    )
+    return lambda value: "".join(encode(value, 0))
 
 
 def text_of(value: Any) -> str:

@@ -196,6 +196,10 @@ class Model:
         for field in CAP_FIELDS:
             if self.settings.get(field):
                 return int(self.settings[field])
+        return self._usual_cap
+
+    @cached_property
+    def _usual_cap(self) -> int | None:
         if self.provider != "anthropic" and self.price in (None, FREE):
             return None
         # Many servers refuse a request whose input and cap together pass the context.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import io
 import json
 import os
 import re
@@ -27,7 +26,7 @@ from turnout.models.providers import transport
 from turnout.models.providers.faults import Fault, key_advice
 from turnout.models.providers.retries import persist
 from turnout.models.vendors import corrected
-from turnout.secrets import named_secrets, public_address
+from turnout.secrets import environment, named_secrets, public_address
 
 _MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 _MOST_TOKENS = 10**10
@@ -59,8 +58,7 @@ class Wire(ABC):
         self.model = model
         self.name, self.quirks = model.provider, model.quirks
         self.encoding = f"{self.name} {hash(self.quirks)}"  # the key in a message's `encoded`
-        self._whole = aiohttp.ClientTimeout(total=model.timeout)
-        self._streamed = aiohttp.ClientTimeout(connect=model.timeout, sock_read=model.timeout)
+        self._located: tuple[object, tuple[transport.Destination, str]] | None = None
 
     @abstractmethod
     def fields(self, request: Request, stream: bool, cap: int | None) -> Json:
@@ -128,17 +126,16 @@ class Wire(ABC):
         self.body(Request("", ()), False)
 
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
-        wire, (url, address, headers) = self, self._destination()
+        wire, address = self, self._destination()[1]
         stream = on_text is not None or self.must_stream()
         body, cap, mends = self.body(request, stream), None, 0
 
         def mend(fault: Fault) -> bool:
-            nonlocal wire, url, headers, body, cap, mends
+            nonlocal wire, body, cap, mends
             if not 400 <= fault.status <= 500 or (mends := mends + 1) > _MOST_MENDS:
                 return False
             if (quirks := corrected(wire.quirks, fault.text)) != wire.quirks:
                 wire = cast(Wire, self.model.adopt(quirks))
-                url, _, headers = wire._destination()
             elif smaller := fault.smaller_cap(cap or self.model.output_limit):
                 cap = smaller
             elif not wire.forget_thinking(request, fault):
@@ -147,19 +144,22 @@ class Wire(ABC):
             return body != refused
 
         return await persist(
-            lambda tell: wire._post(url, headers, body, stream, tell),
-            on_text,
-            self.model,
-            address,
-            mend,
+            lambda tell: wire._post(body, stream, tell), on_text, self.model, address, mend
         )
 
     def forget_thinking(self, request: Request, fault: Fault) -> bool:
         """Leave out earlier reasoning if that is what the server refused, and say whether it is."""
         return False
 
-    def _destination(self) -> tuple[URL, str, dict[str, str]]:
-        """The URL to post to, the address to show, and the headers."""
+    def _destination(self) -> tuple[transport.Destination, str]:
+        """Where to post, and the address to show. Both are kept until their sources change."""
+        model = self.model
+        sources = environment(), model.base_url, model.proxy, tuple(model.headers.items())
+        if self._located is None or self._located[0] != sources:
+            self._located = sources, self._find_destination()
+        return self._located[1]
+
+    def _find_destination(self) -> tuple[transport.Destination, str]:
         model, vendor = self.model, self.model.vendor
         url, address, login = _locate(
             self.address(), vendor.base_path, self.path, vendor.url_variables[0]
@@ -173,37 +173,33 @@ class Wire(ABC):
         if needed and not (key or login or named_secrets(model.headers) or model.withholds_key()):
             raise SetupError(f"{model.name} has no key. {key_advice(model)}")
         ours = {"Content-Type": "application/json", **login, **self.auth(key)}
-        return url, address, {name.lower(): text for name, text in (ours | model.headers).items()}
+        headers = {name.lower(): text for name, text in (ours | model.headers).items()}
+        return transport.Destination(url, tuple(headers.items()), model.proxy), address
 
-    async def _post(
-        self, url: URL, headers: dict[str, str], body: bytes, stream: bool, on_text: OnText | None
-    ) -> Reply:
-        pool = await transport.pool()
+    async def _post(self, body: bytes, stream: bool, on_text: OnText | None) -> Reply:
+        destination, _ = self._destination()
         try:
-            async with pool.session.post(
-                url,
-                data=body if len(body) < 2**20 else io.BytesIO(body),  # aiohttp warns otherwise
-                headers=headers,
-                proxy=self.model.proxy or pool.proxy(url),
-                timeout=self._streamed if stream else self._whole,
-                allow_redirects=False,  # A redirect would carry the key to another host.
-            ) as response:
-                kind = response.headers.get("Content-Type", "")
-                if response.status == 200 and (
-                    "event-stream" in kind or (stream and "json" not in kind)
-                ):
-                    return self._reply(await self._follow(response, on_text))
-                raw = await transport.read(response)
+            async with asyncio.timeout(self.model.timeout) as deadline:
+                with await transport.post(destination, body) as response:
+                    kind = response.headers.get("Content-Type", "")
+                    if response.status == 200 and (
+                        "event-stream" in kind or (stream and "json" not in kind)
+                    ):
+                        if stream:  # which has a time limit for each event
+                            deadline.reschedule(None)
+                        return self._reply(await self._follow(response, on_text))
+                    raw = await transport.read(response)
         except aiohttp.ClientHttpProxyError as error:
             raise Fault(error.status, f"the proxy said {error.message}") from None
         except aiohttp.ClientSSLError as error:
             raise SetupError(
-                f"{self.model.name}: no secure connection to {url.host} ({error.os_error}). Check "
-                "the address, or name your own certificates in SSL_CERT_FILE."
+                f"{self.model.name}: no secure connection to {URL(destination.url).host} "
+                f"({error.__cause__}). Check the address, or name your own certificates in "
+                "SSL_CERT_FILE."
             ) from None
         except TimeoutError:
             raise Fault(0, f"nothing came within {self.model.timeout:g} s") from None
-        except aiohttp.ClientError as error:
+        except transport.BROKEN as error:
             raise Fault(0, str(error) or type(error).__name__) from None
         try:
             parsed = _parse(raw)
@@ -216,7 +212,7 @@ class Wire(ABC):
             on_text(reply.message.text)
         return reply
 
-    async def _follow(self, response: aiohttp.ClientResponse, on_text: OnText | None) -> Json:
+    async def _follow(self, response: transport.Response, on_text: OnText | None) -> Json:
         stream, ended, now = self.stream(), False, asyncio.get_running_loop().time
         halves: list[bytes] = []
         try:
@@ -228,7 +224,7 @@ class Wire(ABC):
                     if batch:
                         wait = _SECONDS_TO_HANG_UP if ended else self.model.timeout
                         deadline.reschedule(now() + wait)
-        except (TimeoutError, aiohttp.ClientError):
+        except (TimeoutError, *transport.BROKEN):
             if not ended:  # a complete reply is kept even if its connection then fails
                 raise
         try:
@@ -295,7 +291,7 @@ def _take(data: bytes, stream: StreamedBody, on_text: OnText | None, halves: lis
 @lru_cache(maxsize=64)
 def _locate(
     address: str, base_path: str, path: str, variable: str
-) -> tuple[URL, str, dict[str, str]]:
+) -> tuple[str, str, dict[str, str]]:
     """The URL to post to, the address to show, and the header for a login in the address."""
     if not address:
         raise SetupError(f"Set {variable} to the server's address, or pass Model(base_url=).")
@@ -307,7 +303,7 @@ def _locate(
     url = base.with_user(None).with_path(base.path.rstrip("/").removesuffix(path) + path)
     login = base64.b64encode(f"{base.user or ''}:{base.password or ''}".encode()).decode()
     headers = {"Authorization": f"Basic {login}"} if base.user or base.password else {}
-    return url.with_query(base.query), public_address(address), headers
+    return str(url.with_query(base.query)), public_address(address), headers
 
 
 def dump(value: Any) -> bytes:
