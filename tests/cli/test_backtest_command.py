@@ -195,6 +195,13 @@ def test_the_starter_never_expects_the_writes_of_a_run_that_was_graded_wrong(bac
     assert {t.case for t in report.trials if t.outcome == "unscored"} == {"t0", "t2"}
 
 
+def test_a_log_with_no_cost_is_told_how_to_get_real_fees(backtest, tmp_path):
+    said = [{"role": "user", "content": "Where is A1?"}, {"role": "assistant", "content": "Lost."}]
+    (tmp_path / "bare.jsonl").write_text(json.dumps({"messages": said}))
+    printed = backtest("bare.jsonl", "--design", "desk.py:workflow").out
+    assert 'give each conversation in the log a "cost"' in " ".join(printed.split())
+
+
 def test_the_notice_says_when_its_tokens_are_only_estimated(backtest, tmp_path):
     said = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi."}]
     (tmp_path / "bare.jsonl").write_text(json.dumps({"messages": said}))
