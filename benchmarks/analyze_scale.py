@@ -1,16 +1,19 @@
-"""CPU time and memory of `turnout analyze` on 10,000 and 100,000 runs in JSON Lines.
+"""CPU time and memory of `turnout analyze` on a large log in JSON Lines.
 
-python benchmarks/analyze_scale.py chat|otel|RESULTS.json
+python benchmarks/analyze_scale.py chat|otel|RESULTS.json [RUNS] [--against PYTHON]
 
-`chat` and `otel` make runs up. A τ-bench results file is repeated under new task ids.
+`chat` and `otel` make runs up. A τ-bench results file is repeated under new task ids. PYTHON is
+that of another checkout, whose `turnout analyze` then reads the same file.
 """
 
+import argparse
 import json
 import os
 import random
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 TOOLS = ["get_order", "get_policy", "search", "refund"]
@@ -76,15 +79,42 @@ def records(kind, count):
             yield {"resourceSpans": [{"scopeSpans": [{"spans": list(spans(n, said))}]}]}
 
 
+@contextmanager
+def log(kind, count):
+    """The path of a temporary file of this many runs."""
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+        file.writelines(json.dumps(record) + "\n" for record in records(kind, count))
+        file.flush()
+        print(f"{count:,} runs, {file.tell() >> 20} MB")
+        yield file.name
+
+
+def measure(name, python, *arguments):
+    """Run a command and print what it used. Returns its output and its seconds of CPU."""
+    child = subprocess.Popen([python, "-m", "turnout", *arguments], stdout=subprocess.PIPE)
+    output, (_, status, used) = child.stdout.read(), os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"turnout {arguments[0]} failed.")
+    seconds = used.ru_utime + used.ru_stime
+    print(f"{name}: {seconds:.1f} s of CPU, {used.ru_maxrss >> 10} MB of memory")
+    return output, seconds
+
+
+def counts(output):
+    found = json.loads(output)
+    return [found[key] for key in ("runs", "model_calls", "tool_calls", "tool_errors", "unread")]
+
+
 if __name__ == "__main__":
-    for count in (10_000, 100_000):
-        with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
-            file.writelines(json.dumps(record) + "\n" for record in records(sys.argv[1], count))
-            file.flush()
-            command = [sys.executable, "-m", "turnout", "analyze", file.name, "--json"]
-            child = subprocess.Popen(command, stdout=subprocess.PIPE)
-            runs, (_, _, used) = json.load(child.stdout)["runs"], os.wait4(child.pid, 0)
-            print(
-                f"{runs:,} runs, {file.tell() >> 20} MB: {used.ru_utime + used.ru_stime:.1f} s "
-                f"of CPU, {used.ru_maxrss >> 10} MB of memory"
-            )
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("input")
+    parser.add_argument("runs", type=int, nargs="?", default=100_000)
+    parser.add_argument("--against", metavar="PYTHON")
+    given = parser.parse_args()
+    with log(given.input, given.runs) as path:
+        ours, seconds = measure("this checkout", sys.executable, "analyze", path, "--json")
+        if given.against:
+            theirs, other = measure("the other", given.against, "analyze", path, "--json")
+            if counts(ours) != counts(theirs):
+                sys.exit(f"The counts differ: {counts(ours)} against {counts(theirs)}.")
+            print(f"This checkout is {other / seconds:.2f} times as fast, with the same counts.")

@@ -24,7 +24,7 @@ from turnout.traces.readers.formats.otel import hex_id
 from turnout.traces.readers.sessions import Sessions
 from turnout.traces.readers.spans import Spans
 from turnout.traces.readers.spool import Spool
-from turnout.traces.trace import Trace, Turn
+from turnout.traces.trace import Call, Trace, Turn
 
 Source = str | PathLike[str]
 
@@ -37,7 +37,7 @@ _EMPTY = "with no message from a user or a model"
 # What can still be recognised in a line that is not JSON.
 _ID = re.compile(r'[".](trace|session|call|tool_call|tool_use)_?id": ?"([^"]{1,200})"', re.I)
 _BATCH = re.compile(r'"(?:resource_?(?:spans|logs)|batches|spans)": ?\[', re.I)
-_OUTPUT_TOOL = re.compile(r"final_result(_\w+)?")  # how Pydantic AI asks for a typed output
+_OUTPUT_TOOL = re.compile(r"final_result(_\w+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,7 +170,7 @@ class Reading:
         began, self._lost_a_message = "", False
         records = _OPENERS.get(Path(path.name.lower().removesuffix(".gz")).suffix, files.values)
         for where, value in records(path, self._lose):
-            format = None if value is files.END_OF_LIST else _format(value)
+            format = _format(value)
             if value is not files.END_OF_LIST and not format and _is_loose(value, bool(loose)):
                 began = began if loose else where
                 loose.append(value)
@@ -186,68 +186,83 @@ class Reading:
         if loose:
             yield from self._conversation(loose, began)
 
-    def _conversation(self, loose: list[Json], where: str) -> Iterator[Trace]:
+    def _conversation(self, loose: list[Json], where: str) -> list[Trace]:
         if self._lost_a_message:
             self._complain(where, "the conversation that begins here has a broken message")
-        else:
-            yield from self._record({"messages": loose}, where)
+            return []
+        return self._record({"messages": loose}, where, _format({"messages": loose}))
 
-    def _record(self, record: Any, where: str, likely: Format | None = None) -> Iterator[Trace]:
-        """`likely` is the format to try first, such as that of the envelope around the record."""
-        inside: list[Any] | None = None
-        trace = format = None
+    def _record(self, record: Any, where: str, format: Format | None) -> list[Trace]:
+        """The runs that are whole in a record. The parts of others are kept for later."""
         try:
             if not isinstance(record, dict):
                 raise ValueError("not a JSON object")
-            format = likely if likely and likely.matches(record) else _format(record)
-            inside = format.unwrap(record) if format and format.unwrap else None
             if isinstance(record, Damaged):
                 raise ValueError(record.why)
+            inside = _page(record) if not format else format.unwrap and format.unwrap(record)
             if inside is not None:
-                pass
-            elif format and format.spans:
-                self._spans.add(format.spans(record), where)
-            elif format and format.lines:
-                self._sessions.add(format, record, where)
-            elif format and format.run:
-                trace = format.run(record)
-                trace.id, trace.source = trace.id or where, where
-                trace = self._once(trace, format)
-            elif (inside := _page(record)) is not None:
-                pass
-            elif logs.matches(record):
-                self.repeats += not self._logs.add(record, where)
-            else:
-                keys = ", ".join(key[:20] for key in list(record)[:5]) or "none"
-                raise ValueError(f"not a known format (its keys: {keys})")
+                return self._records(inside, where, format)
+            if not (format and format.spans):
+                self._spans.end()
+                return self._run(record, where, format)
+            self._spans.add(format.spans(record), where)
         except MISSHAPEN as error:
-            self._complain(where, reason(error))
-            if not format and " item " in where:  # it stood in a list, among a session's messages
-                self._sessions.lose_a_line()
-            elif format and format.spans:
-                ids = ("traceId", "trace_id", "context.trace_id")
-                self._spans.damaged.add(
-                    text(first(record, *ids) or first(record.get("context"), *ids))
-                )
-        if inside is None and not (format and format.spans):
-            self._spans.end()
-        if trace:
-            yield trace
-        for place, inner in enumerate(inside or (), 1):
-            yield from self._record(inner, f"{where} item {place}", format)
+            self._refuse(record, where, format, error)
+        return []
 
-    def _once(self, trace: Trace, format: Format) -> Trace | None:
+    def _records(self, inside: list[Any], around: str, format: Format | None) -> list[Trace]:
+        """What an envelope or a page holds, which is most likely of the envelope's format."""
+        found = []
+        for place, record in enumerate(inside, 1):
+            where = f"{around} item {place}"
+            try:
+                if not (format and isinstance(record, dict) and format.matches(record)):
+                    found += self._record(record, where, _format(record))
+                elif format.spans:
+                    self._spans.add(format.spans(record), where)
+                else:
+                    found += self._record(record, where, format)
+            except MISSHAPEN as error:
+                self._refuse(record, where, format, error)
+        return found
+
+    def _run(self, record: Json, where: str, format: Format | None) -> list[Trace]:
+        if format and format.run:
+            trace = format.run(record)
+            trace.id, trace.source = trace.id or where, where
+            return [trace] if self._is_new(trace, format) else []
+        if format:
+            self._sessions.add(format, record, where)
+        elif logs.matches(record):
+            self.repeats += not self._logs.add(record, where)
+        else:
+            keys = ", ".join(key[:20] for key in list(record)[:5]) or "none"
+            raise ValueError(f"not a known format (its keys: {keys})")
+        return []
+
+    def _refuse(self, record: Any, where: str, format: Format | None, error: Exception) -> None:
+        self._complain(where, reason(error))
+        if format and format.spans:
+            ids = ("traceId", "trace_id", "context.trace_id")
+            named = first(record, *ids) or first(record.get("context"), *ids)
+            self._spans.damaged.add(text(named))
+            return
+        self._spans.end()
+        if not format and " item " in where:  # it stood in a list, among a session's messages
+            self._sessions.lose_a_line()
+
+    def _is_new(self, trace: Trace, format: Format) -> bool:
         if not trace.turns and trace.outcome != "unscored":
             self.left_out[_EMPTY] += 1
-            return None
+            return False
         if format.unique_ids or trace.aliases:
             said = tuple(turn.text for turn in trace.turns)
             identity = hash((trace.id, trace.aliases, trace.case, trace.task, said, trace.cost))
             if identity in self._seen:
                 self.repeats += 1
-                return None
+                return False
             self._seen.add(identity)
-        return trace
+        return True
 
     def _lose(self, where: str, what: str, unread: str = "") -> None:
         """Part of a file is unreadable, so the runs that it was a part of must be refused.
@@ -280,17 +295,21 @@ class Reading:
         """Fill in what follows from the turns, where the recording does not say it."""
         if trace.format == "journal":
             return trace
-        spoken = trace.model_turns
-        trace.handed_off = any(self.is_hand_off(c.name) and not c.error for c in trace.calls)
-        for turn in spoken:
-            trace.output = _take_answer(turn) or turn.text or trace.output
+        costs = []
+        for turn in trace.turns:
+            answers = False
+            for call in turn.calls:
+                trace.handed_off |= not call.error and self.is_hand_off(call.name)
+                answers = answers or _is_answer(call)
+            if turn.by == "model":
+                trace.output = (answers and _take_answer(turn)) or turn.text or trace.output
+                costs.append(turn.usage.cost if turn.usage else None)
         if trace.passed is not None:
             trace.outcome = (
                 "correct" if trace.passed else "escalated" if trace.handed_off else "wrong"
             )
-        if trace.cost is None and spoken:
-            costs = [turn.usage.cost if turn.usage else None for turn in spoken]
-            trace.cost = None if None in costs else sum(filter(None, costs))
+        if trace.cost is None and costs and None not in costs:
+            trace.cost = sum(filter(None, costs))
         return trace
 
 
@@ -338,9 +357,9 @@ def _digest(path: Path) -> bytes:
         return hashlib.file_digest(file, "sha256").digest()
 
 
-def _format(record: Json) -> Format | None:
+def _format(record: Any) -> Format | None:
     """The format whose record or envelope this is."""
-    for format in FORMATS:
+    for format in FORMATS if isinstance(record, dict) else ():
         try:
             if format.matches(record) or (format.unwrap and format.unwrap(record) is not None):
                 return format
@@ -366,15 +385,15 @@ def _page(record: Json) -> list[Any] | None:
     return [inner for page in pages for inner in page]
 
 
-def _take_answer(turn: Turn) -> Json | None:
-    """Pydantic AI has a model give a typed answer by calling a tool. Make that call its text."""
-    answers = [
-        call
-        for call in turn.calls
-        if _OUTPUT_TOOL.fullmatch(call.name) or call.result == "Final result processed."
-    ]
-    if not answers:
-        return None
+def _is_answer(call: Call) -> bool:
+    """Pydantic AI has a model give a typed answer by calling a tool."""
+    named = call.name.startswith("final_result") and _OUTPUT_TOOL.fullmatch(call.name)
+    return bool(named) or call.result == "Final result processed."
+
+
+def _take_answer(turn: Turn) -> Json:
+    """Make the call that gives a typed answer the turn's text."""
+    answers = [*filter(_is_answer, turn.calls)]
     turn.calls = [call for call in turn.calls if call not in answers]
     given = next((call for call in answers if not call.error), answers[0])
     turn.text = text(given.arguments)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from pydantic_core import to_json
 
@@ -14,12 +13,8 @@ from turnout.traces.trace import Call, Trace, Turn
 FRAME = 4  # tokens that a provider wraps around each message
 
 
-class Size(NamedTuple):
-    """The tokens that one model call was sent, and those it wrote."""
-
-    input: int
-    output: int
-    agent: str = ""
+Size = tuple[int, int, str]
+"""The tokens that one model call was sent, those that it wrote, and the name of its agent."""
 
 
 def text_tokens(text: str) -> int:
@@ -38,7 +33,12 @@ def result_tokens(call: Call) -> int:
 
 def written_tokens(turn: Turn) -> int:
     """A turn's text and calls, without their results."""
-    return FRAME + len(turn.text) // CHARACTERS_PER_TOKEN + sum(map(call_tokens, turn.calls))
+    words = FRAME + len(turn.text) // CHARACTERS_PER_TOKEN
+    return words + sum(map(call_tokens, turn.calls)) if turn.calls else words
+
+
+def results_tokens(turn: Turn) -> int:
+    return sum(map(result_tokens, turn.calls)) if turn.calls else 0
 
 
 def overhead(trace: Trace) -> int:
@@ -52,23 +52,27 @@ def overhead(trace: Trace) -> int:
             if turn.usage and turn.usage.input_tokens:
                 return max(turn.usage.input_tokens - said, 0)
             break
-        said += written_tokens(turn) + sum(map(result_tokens, turn.calls))
+        said += written_tokens(turn) + results_tokens(turn)
     schemas = sum(len(t.name) + len(t.description) + len(to_json(t.schema)) for t in trace.tools)
     return text_tokens(trace.system) + schemas // CHARACTERS_PER_TOKEN
 
 
-def sizes(trace: Trace) -> list[Size]:
-    """One size for each model call."""
-    context, found = overhead(trace), []
+def sizes(trace: Trace, fixed: int) -> list[Size]:
+    """One size for each model call. `fixed` is the run's overhead."""
+    context, found = fixed, []
+    since: list[Turn] = []  # the turns that `context` leaves out, counted only if need be
     for turn in trace.turns:
-        written = written_tokens(turn)
-        if turn.by == "model":
-            if turn.usage and turn.usage.input_tokens:
-                context = turn.usage.input_tokens
-                found.append(Size(context, turn.usage.output_tokens, turn.agent))
-            else:
-                found.append(Size(context, written, turn.agent))
-        context += written + sum(map(result_tokens, turn.calls))
+        if turn.by != "model":
+            since.append(turn)
+        elif turn.usage and turn.usage.input_tokens:
+            context, since = turn.usage.input_tokens, [turn]
+            found.append((context, turn.usage.output_tokens, turn.agent))
+        else:
+            for earlier in since:
+                context += written_tokens(earlier) + results_tokens(earlier)
+            written, since = written_tokens(turn), []
+            found.append((context, written, turn.agent))
+            context += written + results_tokens(turn)
     return found
 
 

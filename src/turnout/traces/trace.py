@@ -89,4 +89,4 @@ class Trace:
     @property
     def path(self) -> tuple[str, ...]:
         """The names of the tools called, in order, but for those that only check an answer."""
-        return tuple(call.name for turn in self.turns if not turn.checking for call in turn.calls)
+        return tuple([c.name for turn in self.turns if not turn.checking for c in turn.calls])

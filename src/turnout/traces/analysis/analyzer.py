@@ -58,7 +58,8 @@ def analyze(
         limits.add(trace, fees)
         growth.add(sizes)
         sampler.add(trace)
-        models.update({turn.model for turn in trace.turns if turn.model})
+        for model in {turn.model for turn in trace.turns if turn.model}:
+            models[model] += 1
         replayed += trace.replayed
         costs = costs or trace.costs
 

@@ -10,7 +10,7 @@ from turnout.traces.analysis.tools import Kind, signature
 from turnout.traces.trace import Call, Trace, Turn
 
 EXAMPLES = 5
-_FEWEST_REPEATS = min(REPEATS, TOOL_FAILURES) - 1  # of a tool, before the guard could stop a run
+_FEWEST_TURNS = min(REPEATS + 1, TOOL_FAILURES)  # in which the guard could stop an agent
 
 
 @dataclass
@@ -58,13 +58,12 @@ class LimitTally:
     def add(self, trace: Trace, fees: Sequence[float]) -> None:
         """`fees` has the dollars of each model call."""
         stretches = _stretches(trace)
-        longest = max(map(len, stretches), default=0)
+        longest = max(map(len, stretches)) if stretches else 0
         self.loops.longest = max(self.loops.longest, longest)
         if trace.outcome == "correct":
             self.loops.longest_correct = max(self.loops.longest_correct, longest)
         found = [(RUN_TURNS, "run_turns")] if len(fees) > RUN_TURNS else []
-        names = [call.name for call in trace.calls]
-        if longest > AGENT_TURNS or len(names) - len(set(names)) >= _FEWEST_REPEATS:
+        if longest > AGENT_TURNS or (longest >= _FEWEST_TURNS and _may_loop(trace)):
             found += filter(None, map(self._stop, stretches))
         if found:
             made, limit = min(found)
@@ -94,6 +93,16 @@ class LimitTally:
             if guard.after_turn(failed, [call.name for call in turn.calls if not call.error]):
                 return place + 1, "tool_failures"
         return None
+
+
+def _may_loop(trace: Trace) -> bool:
+    """A quick test, which spares most runs the guard."""
+    names, errors = [], 0
+    for turn in trace.turns:
+        for call in turn.calls:
+            names.append(call.name)
+            errors += call.error
+    return errors >= TOOL_FAILURES or len(names) - len(set(names)) >= REPEATS
 
 
 def _stretches(trace: Trace) -> list[list[tuple[int, Turn]]]:

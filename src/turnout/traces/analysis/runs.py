@@ -42,18 +42,21 @@ class MeasuredRun:
 
 def measure(trace: Trace, path: tuple[str, ...]) -> tuple[MeasuredRun, list[Size], list[float]]:
     """The run's numbers, and the size and the dollars of each of its model calls."""
-    spoken, found = trace.model_turns, sizes(trace)
-    fees, cached, counted, listed = [], 0, True, True
+    spoken, fixed = trace.model_turns, overhead(trace)
+    found = sizes(trace, fixed)
+    fees, counted, listed = [], True, True
+    all_sent = all_written = cached = 0
     model = spoken[-1].model if spoken else ""  # a log's history does not name its model
-    for turn, size in zip(spoken, found, strict=True):
+    for turn, (sent, written, _) in zip(spoken, found, strict=True):
         price = _listed(turn.model or model) if trace.cost is None else None
         listed, price = listed and price is not None, price or ASSUMED
+        all_sent, all_written = all_sent + sent, all_written + written
         if turn.usage and turn.usage.input_tokens:
             cached += turn.usage.cached_tokens
             fees.append(turn.usage.cost or price.cost(turn.usage))
         else:
             counted = False
-            fees.append((size.input * price.input + size.output * price.output) / 1e6)
+            fees.append((sent * price.input + written * price.output) / 1e6)
     total = sum(fees)
     if trace.cost is not None and total:
         fees = [fee * trace.cost / total for fee in fees]
@@ -70,10 +73,10 @@ def measure(trace: Trace, path: tuple[str, ...]) -> tuple[MeasuredRun, list[Size
         len(spoken),
         total if trace.cost is None else trace.cost,
         "recorded" if trace.cost is not None else "listed" if listed and spoken else "assumed",
-        sum([size.input for size in found]),
-        sum([size.output for size in found]),
+        all_sent,
+        all_written,
         cached,
-        overhead(trace),
+        fixed,
         counted,
         trace.approvals,
         trace.harmed,

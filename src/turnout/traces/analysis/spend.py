@@ -75,7 +75,7 @@ class Growth:
             if place < CURVE:
                 self._sums[place] += sent
                 self._counts[place] += 1
-            if last.get(agent, math.inf) <= sent:  # a shorter input is a fresh context
+            if agent in last and last[agent] <= sent:  # a shorter input is a fresh context
                 self._rise += sent - last[agent]
                 self._steps += 1
             last[agent] = sent

@@ -80,11 +80,18 @@ class ToolTally:
         written: set[Signature] = set()
         erred = repeated = False
         writes = 0
+        times: dict[str, int] = {}
         for turn in trace.turns:
+            for call in turn.calls:
+                times[call.name] = times.get(call.name, 0) + 1
+        for turn in trace.turns:
+            if not turn.calls:
+                continue
             failed = []
             for call in turn.calls:
-                use, key = self._use(call), signature(call)
-                use.calls += 1
+                use = self._use(call)
+                # Only the arguments of a tool that is called twice need comparing.
+                key = signature(call) if times[call.name] > 1 else (call.name, "")
                 if call.result is not None and not turn.checking:
                     if results.get(key) == call.result:
                         use.repeated, repeated = use.repeated + 1, True
@@ -104,7 +111,8 @@ class ToolTally:
             for call in failed:
                 erred, unrecovered[call.name] = True, unrecovered.get(call.name, 0) + 1
                 self._note_error(call)
-        for name in {call.name for call in trace.calls}:
+        for name, count in times.items():
+            self._uses[name].calls += count
             self._uses[name].runs += 1
         self.runs_with_repeats += repeated
         self._note_run(trace, erred, writes)

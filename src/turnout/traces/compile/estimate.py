@@ -58,7 +58,7 @@ def replayed(plan: Plan, run: AgentRun, replayer: Replayer) -> Replayed:
         return Replayed(run, before, total([agent, spent]), fit)
     if fit != "agrees":
         return Replayed(run, before, before, fit, path.tools)
-    answer = Size(_context(run, found, len(questions)), run.steps[-1].tokens)
+    answer = _context(run, found, len(questions)), run.steps[-1].tokens, ""
     after = bill([*questions, answer], replayer.prices, used, len(found) - used)
     return Replayed(run, before, after, fit, path.tools)
 
@@ -76,7 +76,7 @@ def _try(paths: Sequence[Path], run: AgentRun) -> _Tried:
         fit, made = walk(path, run)
         for stop, call in zip(path.calls, made, strict=False):
             if stop.asks:
-                questions.append(Size(_context(run, found, len(questions) + 1), call.call_tokens))
+                questions.append((_context(run, found, len(questions) + 1), call.call_tokens, ""))
             found += [call] if call not in found else []
         if fit != "falls back":
             return _Tried(fit, path, found, questions)

@@ -32,7 +32,7 @@ def total(bills: Iterable[Bill]) -> Bill:
 
 
 def bill(sizes: Sequence[Size], prices: Price, used: int = 0, wasted: int = 0) -> Bill:
-    sent, written = sum(size.input for size in sizes), sum(size.output for size in sizes)
+    sent, written = sum(tokens for tokens, _, _ in sizes), sum(tokens for _, tokens, _ in sizes)
     cached, uncached = (fees(sizes, cached=cache, prices=prices) for cache in (True, False))
     return Bill(len(sizes), sent, written, cached, uncached, used, wasted)
 
@@ -78,7 +78,7 @@ class Replayer:
             if step.calls and not calls:
                 continue
             written = step.tokens + sum(call.call_tokens for call in calls)
-            sizes.append(Size(context, written))
+            sizes.append((context, written, ""))
             context += written
             for call in calls:
                 context += call.result_tokens

@@ -16,6 +16,7 @@ FEWEST_CASES = 3
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_. -]{0,63}")
 _LABEL = re.compile(r"[A-Za-z][A-Za-z_ -]{0,23}")
+_DECIMAL = re.compile(r"-?\d{1,12}\.\d{1,6}")
 _STATE = frozenset({"status", "state", "type", "kind", "stage", "phase"})
 _PERSONAL = re.compile(
     r"name|user|login|handle|owner|author|holder|member|person|customer|client|account|tenant|company|mail"
@@ -64,7 +65,7 @@ def is_personal(name: str) -> bool:
 
 def comparable(value: Any) -> tuple[type, Any]:
     """Equal for one amount however it is written: 40, 40.0 or "40.00". True is not 1."""
-    decimal = isinstance(value, str) and re.fullmatch(r"-?\d{1,12}\.\d{1,6}", value)
+    decimal = isinstance(value, str) and _DECIMAL.fullmatch(value)
     if decimal or type(value) in (int, float):
         return float, float(value) if decimal else value
     return type(value), value

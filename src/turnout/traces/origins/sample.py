@@ -63,9 +63,10 @@ class Sampler:
         for turn in trace.model_turns:
             calls[turn.agent] = calls.get(turn.agent, 0) + len(turn.calls)
             for call in turn.calls:
-                self._declared[call.name] = self._declared.get(call.name) or bool(call.effect)
+                if call.effect or call.name not in self._declared:
+                    self._declared[call.name] = bool(call.effect)
         for name, count in calls.items():
-            if _read_ahead(trace, name):
+            if trace.format == "journal" and _read_ahead(trace, name):
                 self._helped += 1
             else:
                 self._pools[trace.design.partition("@")[0], name].add(trace, count)
@@ -100,8 +101,7 @@ class Sampler:
 
 def _read_ahead(trace: Trace, agent: str) -> bool:
     """Such a run no longer shows the calls that the agent would have chosen."""
-    by_code = (turn for turn in trace.turns if turn.by == "code" and turn.calls)
-    return trace.format == "journal" and any(turn.agent == agent for turn in by_code)
+    return any(turn.by == "code" and turn.calls and turn.agent == agent for turn in trace.turns)
 
 
 def _name(design: str, agent: str) -> str:

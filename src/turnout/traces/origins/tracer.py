@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from turnout.runtime.sources import (
@@ -45,6 +45,7 @@ class Origins:
     def __init__(self, runs: Sequence[AgentRun]) -> None:
         self._runs = runs
         self._fields = _field_names(runs)
+        self._field = cache(lambda path: Field(*path))  # most results have the same few fields
         self._leaves: dict[ChosenCall, dict[Any, list[Field]]] = {}
         given: dict[tuple[str, str], list[tuple[AgentRun, ChosenCall, Any]]] = defaultdict(list)
         for run in runs:
@@ -121,7 +122,7 @@ class Origins:
             found: dict[Any, dict[_Path, None]] = defaultdict(dict)
             for path, value in self._walk(call.tool, call.seen.value, ()):
                 found[comparable(value)][path] = None
-            self._leaves[call] = {v: [Field(*p) for p in paths] for v, paths in found.items()}
+            self._leaves[call] = {v: [*map(self._field, paths)] for v, paths in found.items()}
         return self._leaves[call]
 
     def in_result(

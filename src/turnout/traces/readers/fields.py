@@ -34,6 +34,7 @@ _COLUMNS = {  # by a heading's letters alone, the name that the readers know
     )
     for heading in (name, *others)
 }
+_OPENING = frozenset('{["')
 _SHAPES = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "params")
 _FAILURE = re.compile(
     r"""\s*(?: (?:\w+\ )?[\w.]*(?:error|exception)\s*:
@@ -54,9 +55,9 @@ def first(record: Any, *names: str) -> Any:
 
 def decoded(value: Any) -> Any:
     """JSON that was stored in a string, even twice over. Other text stays as it is."""
-    while isinstance(value, str) and value.lstrip()[:1] in ("{", "[", '"'):
+    while type(value) is str and value.lstrip()[:1] in _OPENING:
         try:
-            value = from_json(value)
+            value = from_json(value, cache_strings="keys")
         except (ValueError, TypeError):
             try:  # the slower parser also takes lone surrogates, which cut text often ends in
                 value = json.loads(value)
@@ -127,10 +128,12 @@ def number(value: Any) -> float | None:
     return found if 0 <= found < 1e12 else None
 
 
-def count(record: Any, *names: str) -> int:
-    if (value := first(record, *names)) is None:
-        return 0
+def whole(value: Any) -> int:
     return value if type(value) is int and 0 <= value < 10**12 else int(number(value) or 0)
+
+
+def count(record: Any, *names: str) -> int:
+    return 0 if (value := first(record, *names)) is None else whole(value)
 
 
 def passed(value: Any) -> bool | None:
@@ -147,7 +150,7 @@ def passed(value: Any) -> bool | None:
 def moment(value: Any) -> float:
     """Seconds since 1970, from ISO text or from a count of seconds down to nanoseconds."""
     if type(value) is str and len(value) == 19 and value.isdecimal():  # as OTLP writes it
-        return float(value) / 1e9
+        return int(value) / 1e9
     if isinstance(value, list) and len(value) == 2:  # JavaScript's seconds and nanoseconds
         return float(value[0]) + float(value[1]) / 1e9
     try:
@@ -165,8 +168,11 @@ def moment(value: Any) -> float:
 
 
 def arguments(value: Any) -> Json:
+    # Text cannot nest deeper than half its length.
+    shallow = type(value) is str and len(value) <= 2 * MAX_DEPTH
     value = decoded(value)
-    _check_depth(value, MAX_DEPTH)
+    if not shallow:
+        _check_depth(value, MAX_DEPTH)
     return value if isinstance(value, dict) else {} if value in (None, "") else {"input": value}
 
 
@@ -182,7 +188,7 @@ def _check_depth(value: Any, room: int) -> None:
 def looks_failed(result: str) -> bool:
     """For formats that mark no errors: text that opens like one, or an object that reports one."""
     head = result[:80]
-    if not head.startswith("{"):
+    if head[:1] != "{":
         return bool(_FAILURE.match(head))
     if "rror" not in head and "rror" not in result[-40:]:
         return False

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TextIO
 
+from pydantic_core import from_json
+
 from turnout.traces.readers.format import Complain
 
 MAX_VALUE = 256 * 2**20  # characters in one JSON value; a list at the top counts item by item
@@ -19,7 +21,8 @@ MAX_RATIO = 2000  # of what an archive or a Parquet file unpacks to, past MAX_VA
 
 END_OF_LIST = object()
 
-_CHUNK = 2**18
+_CHUNK = 2**16
+_LONG_LINE = 2**20  # characters that are read on, to reach the end of a line
 _MOST_KEPT = 2**24  # characters of a broken value, in which to look for the ids of its runs
 _BETWEEN = re.compile(r"[\s,\[\]\ufeff\x1a\x1e]*")
 _decode = json.JSONDecoder().raw_decode
@@ -61,7 +64,9 @@ class _Scanner:
         indent, damaged = "", False
         while faults < MAX_FAULTS:
             gap = self._gap()
-            if "\n" in gap:
+            if gap == "\n":
+                indent = ""
+            elif "\n" in gap:
                 indent = re.split(r"\S", gap.rpartition("\n")[2])[0]
             if "[" in gap or "]" in gap:
                 depth, item = depth + gap.count("[") - gap.count("]"), 0
@@ -73,7 +78,7 @@ class _Scanner:
             item += 1
             where = f"{self.name}:{self.line}" + (f" item {item}" if depth > 0 else "")
             try:
-                value = self._value()
+                value = ("\n" in gap and self._whole_line()) or self._value()
             except OverflowError:
                 most = f"{MAX_VALUE // 2**20} MB"
                 self.complain(where, f"one JSON value is over {most}; write a run on each line")
@@ -91,6 +96,7 @@ class _Scanner:
         """Read on, in growing steps so that a long value is parsed only a few times."""
         rest = self.text[self.at :]
         read = self.stream.read(max(_CHUNK, min(3 * len(rest), MAX_VALUE + 1 - len(rest))))
+        read += self.stream.readline(_LONG_LINE)  # a value that is cut would be parsed twice
         if read:
             self.text, self.at = rest + read, 0
         return bool(read)
@@ -111,6 +117,18 @@ class _Scanner:
             if found.end() < len(self.text) or not self._more():
                 self._move(found.end())
                 return found[0]
+
+    def _whole_line(self) -> Any:
+        """The object that fills the rest of this line, if any. Its parser is twice as fast."""
+        end = self.text.find("\n", self.at)
+        if end < 0 or self.text[end - 1] != "}":
+            return None
+        try:
+            value = from_json(self.text[self.at : end], cache_strings="keys")
+        except (ValueError, TypeError):
+            return None
+        self.at = end if value else self.at
+        return value
 
     def _value(self) -> Any:
         while True:

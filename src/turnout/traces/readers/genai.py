@@ -18,6 +18,7 @@ from turnout.traces.readers.fields import (
     number,
     numbered,
     text,
+    whole,
 )
 from turnout.traces.readers.spans import Span
 
@@ -27,8 +28,6 @@ _KINDS = {
     **dict.fromkeys(("invoke_agent", "agent"), "agent"),
 }
 _DETAILS = "gen_ai.client.inference.operation.details"
-_SENT = ("gen_ai.input.messages", "ai.prompt.messages", "gcp.vertex.agent.llm_request")
-_GIVEN = ("gen_ai.output.messages", "gcp.vertex.agent.llm_response")
 _ARGUMENTS = (
     "gen_ai.tool.call.arguments",
     "tool_arguments",
@@ -43,38 +42,38 @@ _RESULTS = (
     "gcp.vertex.agent.tool_response",
     "traceloop.entity.output",
 )
-_FUNCTIONS = ("llm.request.functions", "llm.request.functions.0.name")
-_SENT_TOKENS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
-_WRITTEN_TOKENS = ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens")
+_FUNCTIONS = "llm.request.functions"
 _READ_TOKENS = ("gen_ai.usage.cache_read.input_tokens", "gen_ai.usage.cache_read_input_tokens")
 _STORED_TOKENS = (
     "gen_ai.usage.cache_write.input_tokens",
     "gen_ai.usage.cache_creation.input_tokens",
     "gen_ai.usage.cache_creation_input_tokens",
 )
+_CACHE_TOKENS = frozenset(_READ_TOKENS + _STORED_TOKENS)
 
 
-def read(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> Span:
-    kind = _kind(span.name, attributes)
+def read(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> None:
+    """Fill in the span from its attributes and events."""
+    get = attributes.get
+    usual = get("gen_ai.operation.name")
+    kind = _KINDS[usual] if usual in ("chat", "execute_tool") else _kind(span.name, attributes)
     if kind == "tool":
-        return _tool(span, attributes, events)
-    if kind == "agent":
-        name = text(attributes.get("gen_ai.agent.name")) or span.name
-        return _contents(span, attributes, kind=kind, name=name)
-    if kind != "model":
-        return span
-    if "events" in attributes:
-        for place, event in enumerate(map(mapping, listed(attributes.get("events")))):
-            events.append((text(event.get("event.name")), str(place), event))
-    model = first(attributes, "gen_ai.response.model", "gen_ai.request.model")
-    id = text(attributes.get("gen_ai.response.id"))
-    span = _contents(span, attributes, kind=kind, name=text(model), call_id=id)
-    return with_events(span, events) if events else span
+        _tool(span, attributes, events)
+    elif kind == "agent":
+        span.kind, span.name = kind, text(get("gen_ai.agent.name")) or span.name
+        _contents(span, attributes)
+    elif kind == "model":
+        span.kind, span.call_id = kind, text(get("gen_ai.response.id"))
+        span.name = text(get("gen_ai.response.model") or get("gen_ai.request.model"))
+        _contents(span, attributes)
+        if "events" in attributes:
+            for place, event in enumerate(map(mapping, listed(attributes["events"]))):
+                events.append((text(event.get("event.name")), str(place), event))
+        if events:
+            add_events(span, events)
 
 
 def _kind(name: str, attributes: Json) -> str:
-    if (usual := attributes.get("gen_ai.operation.name")) in ("chat", "execute_tool"):
-        return _KINDS[usual]
     names = ("gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
     operation = text(first(attributes, *names))
     if "gen_ai.tool.name" in attributes and operation not in _KINDS:
@@ -87,38 +86,46 @@ def _kind(name: str, attributes: Json) -> str:
     return "model" if called and "embed" not in f"{name} {called}".lower() else ""
 
 
-def _tool(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> Span:
-    name = first(attributes, "gen_ai.tool.name", "ai.toolCall.name", "traceloop.entity.name")
-    bodies = (
-        {event: first(body, "content", "message") for event, _, body in events} if events else {}
-    )
-    result = first(attributes, *_RESULTS)
-    return span._replace(
-        kind="" if name == "(merged tools)" else "tool",  # a summary of parallel calls
-        name=text(name) or span.name.removeprefix("execute_tool "),
-        call_id=text(first(attributes, "gen_ai.tool.call.id", "ai.toolCall.id")),
-        input=first(attributes, *_ARGUMENTS) or bodies.get("gen_ai.tool.message"),
-        output=decoded(bodies.get("gen_ai.choice")) if result is None else result,
-    )
-
-
-def _contents(span: Span, attributes: Json, **more: Any) -> Span:
+def _tool(span: Span, attributes: Json, events: list[tuple[str, str, Json]]) -> None:
     get = attributes.get
-    sent = first(attributes, *_SENT) or _numbered(attributes, "gen_ai.prompt", "user")
-    given = first(attributes, *_GIVEN) or _numbered(attributes, "gen_ai.completion", "assistant")
-    if not given and (get("ai.response.text") or get("ai.response.toolCalls")):
-        given = {"content": get("ai.response.text"), "tool_calls": get("ai.response.toolCalls")}
-    tools = first(attributes, "gen_ai.tool.definitions", "ai.prompt.tools")
-    if not tools and not attributes.keys().isdisjoint(_FUNCTIONS):
-        tools = numbered(attributes, _FUNCTIONS[0])
-    return span._replace(
-        input=span.input or sent,
-        output=span.output or given,
-        system=span.system or get("gen_ai.system_instructions"),
-        tools=span.tools or tools,
-        used=span.used or _used(attributes),
-        **more,
+    name = get("gen_ai.tool.name") or get("ai.toolCall.name") or get("traceloop.entity.name")
+    span.kind = "" if name == "(merged tools)" else "tool"  # a summary of parallel calls
+    span.name = text(name) or span.name.removeprefix("execute_tool ")
+    span.call_id = text(get("gen_ai.tool.call.id") or get("ai.toolCall.id"))
+    span.input = get(_ARGUMENTS[0]) or first(attributes, *_ARGUMENTS)
+    span.output = get(_RESULTS[0]) or first(attributes, *_RESULTS)
+    if events:
+        bodies = {event: first(body, "content", "message") for event, _, body in events}
+        span.input = span.input or bodies.get("gen_ai.tool.message")
+        span.output = decoded(bodies.get("gen_ai.choice")) if span.output is None else span.output
+
+
+def _contents(span: Span, attributes: Json) -> None:
+    get = attributes.get
+    span.input = (
+        span.input
+        or get("gen_ai.input.messages")
+        or first(attributes, "ai.prompt.messages", "gcp.vertex.agent.llm_request")
+        or _numbered(attributes, "gen_ai.prompt", "user")
     )
+    span.output = (
+        span.output
+        or get("gen_ai.output.messages")
+        or get("gcp.vertex.agent.llm_response")
+        or _numbered(attributes, "gen_ai.completion", "assistant")
+    )
+    if not span.output and (get("ai.response.text") or get("ai.response.toolCalls")):
+        span.output = {
+            "content": get("ai.response.text"),
+            "tool_calls": get("ai.response.toolCalls"),
+        }
+    span.tools = span.tools or get("gen_ai.tool.definitions") or get("ai.prompt.tools")
+    if not span.tools and (
+        _FUNCTIONS in attributes or "llm.request.functions.0.name" in attributes
+    ):
+        span.tools = numbered(attributes, _FUNCTIONS)
+    span.system = span.system or get("gen_ai.system_instructions")
+    span.used = span.used or _used(attributes)
 
 
 def _numbered(attributes: Json, prefix: str, role: str) -> Any:
@@ -135,26 +142,26 @@ def _numbered(attributes: Json, prefix: str, role: str) -> Any:
 
 
 def _used(attributes: Json) -> Used | None:
-    sent, written = count(attributes, *_SENT_TOKENS), count(attributes, *_WRITTEN_TOKENS)
+    get = attributes.get
+    sent = whole(get("gen_ai.usage.input_tokens") or get("gen_ai.usage.prompt_tokens"))
+    written = whole(get("gen_ai.usage.output_tokens") or get("gen_ai.usage.completion_tokens"))
     read = stored = 0
-    if not attributes.keys().isdisjoint(_READ_TOKENS + _STORED_TOKENS):
+    if not _CACHE_TOKENS.isdisjoint(attributes):
         read, stored = count(attributes, *_READ_TOKENS), count(attributes, *_STORED_TOKENS)
-    if sent < read + stored:  # against the convention, cached tokens were left out
-        sent += read + stored
-    cost = first(attributes, "gen_ai.usage.cost", "operation.cost")
-    return (
-        (sent, read, stored, written, None if cost is None else number(cost))
-        if sent or written
-        else None
-    )
+        if sent < read + stored:  # against the convention, cached tokens were left out
+            sent += read + stored
+    dollars = None
+    if "gen_ai.usage.cost" in attributes or "operation.cost" in attributes:
+        dollars = number(first(attributes, "gen_ai.usage.cost", "operation.cost"))
+    return (sent, read, stored, written, dollars) if sent or written else None
 
 
-def with_events(span: Span, events: list[tuple[str, str, Json]]) -> Span:
+def add_events(span: Span, events: list[tuple[str, str, Json]]) -> None:
     """Add the messages of events, each given as its name, what tells it apart, and its body."""
     found = []
     for name, place, body in events:
         if name == _DETAILS or name.startswith("gen_ai.content."):
-            span = _contents(span, body)
+            _contents(span, body)
             continue
         body = body | mapping(body.get("gen_ai.event.content"))
         if name == "gen_ai.choice":
@@ -165,7 +172,7 @@ def with_events(span: Span, events: list[tuple[str, str, Json]]) -> Span:
         elif name.startswith("gen_ai.") and name.endswith(".message"):
             content = {"role": name.split(".")[1], "content": _parts(body.get("content"))}
             found.append(("in", place, body | content))
-    return span._replace(events=found) if found else span
+    span.events = found or None
 
 
 def _parts(content: Any) -> Any:

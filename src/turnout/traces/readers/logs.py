@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from turnout.models.messages import Json
@@ -23,6 +24,7 @@ from turnout.traces.trace import Trace
 _REQUESTS = ("request", "request_body", "body", "params", "kwargs")
 _RESPONSES = ("response", "response_body", "completion", "result")
 _HISTORIES = ("messages", "input", "conversation", "history", "items")
+_as_row = attrgetter(*Said.__slots__)
 
 
 def _request(record: Json) -> Json | None:
@@ -73,7 +75,8 @@ def _reply(response: Json, record: Json) -> list[Said]:
         return []
     said = messages.understood(messages.read(response, "assistant"))
     used = fields.usage(response.get("usage"), first(record, "cost", "response_cost"))
-    reply = messages.as_one_reply(said)._replace(name=text(response.get("model")), used=used)
+    reply = messages.as_one_reply(said)
+    reply.name, reply.used = text(response.get("model")), used
     return [reply, *(message for message in said if message.role == "tool")]
 
 
@@ -148,7 +151,7 @@ class Logs:
             where,
             first(request, "tools", "functions") or response.get("tools"),
         )
-        place = self._spool.add((about, list(map(tuple, said))))
+        place = self._spool.add((about, list(map(_as_row, said))))
         follows = text((response | request).get("previous_response_id"))
         self._entries[place] = _Entry(
             _marks(said, start, salt), salt, bool(response), follows, asked
@@ -203,7 +206,7 @@ def _trace(parts: list[Any], skips: list[int]) -> Trace:
     transcript = messages.Transcript()
     for (_, said), skip in zip(parts, skips, strict=True):
         for message in said[skip:]:
-            transcript.add(Said._make(message))
+            transcript.add(Said(*message))
     ids, cases, grades, costs, formats, places, tools = zip(
         *(part[0] for part in parts), strict=True
     )

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnout.models.messages import Json, Usage
 from turnout.traces.readers import fields
@@ -17,9 +18,11 @@ from turnout.traces.trace import Call, Turn
 
 Asked = tuple[str, str, Json]  # a call's id, tool and arguments
 UNIQUE_ID = 20  # a call id this long was made by a provider, and names one call
+MOST_OPEN = 256  # calls that wait for a result; what is never answered must not pile up
 
 
-class Said(NamedTuple):
+@dataclass(slots=True)
+class Said:
     """One message. A tool's message answers the call with its `id`, or else with its `name`."""
 
     role: str  # system, user, assistant, tool, or "other" with what was not understood as its text
@@ -52,13 +55,19 @@ _WORDLESS = re.compile(
 )
 _QUIET_ITEMS = ("reasoning", "compaction", "mcp_list_tools", "mcp_approval_", "tool_search_output")
 _BODY = ("content", "parts", "tool_calls", "function_call", "toolCalls", "refusal", "audio")
+_OF_A_REPLY = frozenset({"refusal", "id", "model", "usage", "usage_metadata"})
+_OF_A_RESULT = frozenset({"name", "is_error", "isError", "error", "status"})
+_ANSWERED = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
 _HOLDERS = ("messages", "choices", "generations", "candidates", "contents", "output", "input")
 
 
 def read(value: Any, role: str = "user") -> list[Said]:
     """The messages in a request, a response, a list or a single one. `role` is for bare text."""
     said: list[Said] = []
-    _collect(decoded(value), role, said)
+    if type(value) is list and len(value) == 1 and type(value[0]) is dict and "role" in value[0]:
+        _message(value[0], said)  # as most replies are, and most additions to a history
+    else:
+        _collect(decoded(value), role, said)
     return said
 
 
@@ -83,17 +92,17 @@ def understood(said: list[Said]) -> list[Said]:
 def joined(reply: Said, more: Said) -> Said:
     """Two pieces of one reply."""
     calls = reply.calls + tuple(c for c in more.calls if not c[0] or c not in reply.calls)
-    return reply._replace(text=reply.text + more.text, calls=calls, used=more.used or reply.used)
+    return replace(reply, text=reply.text + more.text, calls=calls, used=more.used or reply.used)
 
 
 def as_one_reply(said: list[Said]) -> Said:
     """All that the model says in these messages, as one."""
+    if len(said) == 1 and said[0].role == "assistant":
+        return said[0]
     spoken = [message for message in said if message.role == "assistant"]
-    if len(spoken) == 1:
-        return spoken[0]
     words = "".join(message.text for message in spoken)
     calls = tuple(call for message in spoken for call in message.calls)
-    return (spoken[-1] if spoken else Said("assistant"))._replace(text=words, calls=calls)
+    return replace(spoken[-1] if spoken else Said("assistant"), text=words, calls=calls)
 
 
 def is_message(value: Json) -> bool:
@@ -162,7 +171,6 @@ def _message(message: Json, said: list[Said]) -> None:
             return _message(message["data"] | {"role": kind}, said)
     role = (type(kind) is str and _ROLES.get(kind)) or _ROLES.get(text(kind).strip().lower())
     content = get("content") or get("parts")
-    calls: list[Asked] = []
     if role is None:
         said.append(Said("other", f'the unknown role "{text(kind)[:40]}"' if kind else "no role"))
         return None
@@ -170,25 +178,28 @@ def _message(message: Json, said: list[Said]) -> None:
         held = (key for key in message if message[key] and not _WORDLESS.search(key))
         if key := next((key for key in held if key not in ("role", "type", "id", "name")), None):
             said.append(Said("other", f'no "content" (it has "{key[:40]}")'))
-    if role == "tool" and not _holds_results(content):
+    if role == "tool" and not (isinstance(content, list) and _holds_results(content)):
         if get("requestor") != "user":
             said.append(_result(message, get("content") if content is None else content))
         return None
+    calls: list[Asked] = []
     if not isinstance(content, str):
         content = _parts(content, calls, said) if content else ""
     if role != "assistant":
         if content and role != "tool":
             said.append(Said(role, content))
         return None
-    extra = get("additional_kwargs")
     made = get("tool_calls") or get("function_call") or get("toolCalls")
-    if made := made or (extra and first(extra, "tool_calls", "function_call")):
-        calls = [*map(_asked, map(mapping, listed(made)))]  # the parts only repeat these
-    counted = get("usage") or get("usage_metadata")
-    used = fields.usage(counted, get("cost")) if counted else None
-    words = content or text(get("refusal"))
-    new = Said(role, words, tuple(calls), text(get("id")), text(get("model")), None, used)
-    return _speak(new, said)
+    if not made and "additional_kwargs" in message:
+        made = first(message["additional_kwargs"], "tool_calls", "function_call")
+    if made:  # the parts only repeat these
+        calls = [*map(_asked, made if type(made) is list else listed(made))]
+    new = Said(role, content, tuple(calls))
+    if not _OF_A_REPLY.isdisjoint(message):
+        new.text, new.id = content or text(get("refusal")), text(get("id"))
+        new.name = text(get("model"))
+        new.used = fields.usage(get("usage") or get("usage_metadata"), get("cost"))
+    return _speak(new, said) if said else said.append(new)
 
 
 def _speak(new: Said, said: list[Said], *, item: bool = False) -> None:
@@ -209,16 +220,16 @@ def _item(kind: str, item: Json, said: list[Said]) -> None:
         _speak(Said("assistant", "", (call,), "item"), said, item=True)
 
 
-def _holds_results(content: Any) -> bool:
-    part = content[0] if isinstance(content, list) and content else None
-    return isinstance(part, dict) and _result_part(part) is not None
+def _holds_results(parts: list[Any]) -> bool:
+    return bool(parts) and isinstance(parts[0], dict) and _result_part(parts[0]) is not None
 
 
 def _result_part(part: Json) -> Json | None:
     kind = text(part.get("type"))
     if kind in _RESULTS or kind.endswith("_tool_result"):
         return part
-    return mapping(first(part, "function_response", "functionResponse", "toolResult")) or None
+    wrapped = first(part, "function_response", "functionResponse", "toolResult")
+    return (wrapped and mapping(wrapped)) or None
 
 
 def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
@@ -227,6 +238,8 @@ def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
     for part in listed(content):
         if not isinstance(part, dict):
             words.append(text(part))
+        elif len(part) == 2 and part.get("type") == "text" and "text" in part:  # the usual part
+            words.append(text(part["text"]))
         elif result := _result_part(part):
             results.append(
                 _result(result, first(result, "content", "response", "result", "output"))
@@ -234,7 +247,7 @@ def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
         elif (kind := text(part.get("type"))) in _CALLS or (not kind and "toolName" in part):
             calls.append(_asked(part))
         elif call := first(part, "function_call", "functionCall", "toolUse"):
-            calls.append(_asked(mapping(call)))
+            calls.append(_asked(call))
         elif part.get("thought"):
             continue
         elif kind in _TEXTS and not part.keys().isdisjoint(("text", "content", "refusal")):
@@ -246,19 +259,23 @@ def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
     return "".join(words)
 
 
-def _asked(call: Json) -> Asked:
+def _asked(call: Any) -> Asked:
+    call = call if type(call) is dict else mapping(call)
     body = call.get("function") or call.get("custom") or call
-    name = text(first(body, "name", "toolName"))
-    given = first(body, "arguments", "args", "input")
-    id = first(call, "call_id", "id", "toolCallId", "toolUseId")
+    name = text(body.get("name") or first(body, "name", "toolName"))
+    given = body.get("arguments") or first(body, "arguments", "args", "input")
+    id = call.get("call_id") or call.get("id") or first(call, "id", "toolCallId", "toolUseId")
     return text(id), name or "(unnamed)", fields.arguments(given)
 
 
 def _result(message: Json, content: Any) -> Said:
-    id = first(message, "tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
-    flag = first(message, "is_error", "isError", "error")
-    error = bool(flag) if flag is not None else message.get("status") == "error" or None
-    return Said("tool", result_text(content), (), text(id), text(message.get("name")), error)
+    id = message.get("tool_call_id") or first(message, *_ANSWERED)
+    said = Said("tool", result_text(content), (), text(id))
+    if not _OF_A_RESULT.isdisjoint(message):
+        flag = first(message, "is_error", "isError", "error")
+        said.error = bool(flag) if flag is not None else message.get("status") == "error" or None
+        said.name = text(message.get("name"))
+    return said
 
 
 def result_text(content: Any) -> str:
@@ -289,20 +306,23 @@ class Transcript:
     def add(self, said: Said, agent: str = "") -> None:
         role = said.role
         if role == "assistant":
-            turn = Turn("model", said.text, [], to_usage(said.used), said.name, agent)
+            usage = said.used and Usage(1, *said.used)
+            turn = Turn("model", said.text, [], usage, said.name, agent)
             self.turns.append(turn)
             for id, name, given in said.calls:
-                turn.calls.append(Call(intern(name), given, id=id))
-                self._open.append(turn.calls[-1])
+                call = Call(intern(name), given, None, False, id)
+                turn.calls.append(call)
+                self._open.append(call)
                 if id in self._early:
                     self.answer(self._early[id])
             self._early.clear()
-            del self._open[: -max(len(said.calls), 256)]  # what is never answered must not pile up
+            if len(self._open) > MOST_OPEN:
+                del self._open[: -max(len(said.calls), MOST_OPEN)]
         elif role == "tool":
             if not self.answer(said) and said.id:
                 self._early[said.id] = said
         elif role == "user":
-            self.turns.append(Turn("user", said.text))
+            self.turns.append(Turn("user", said.text, []))
         elif role == "system" and not (self.turns and self.system):
             self.system = f"{self.system}\n\n{said.text}" if self.system else said.text
 
@@ -310,8 +330,9 @@ class Transcript:
         for place, call in enumerate(self._open):
             if call.id == said.id if call.id and said.id else said.name in ("", call.name):
                 del self._open[place]
-                failed = fields.looks_failed(said.text) if said.error is None else said.error
-                call.result, call.error = said.text, call.error or failed
+                if said.error is None and said.text != call.result:  # else its span has said it
+                    call.error = call.error or fields.looks_failed(said.text)
+                call.result, call.error = said.text, said.error or call.error
                 return True
         return False
 

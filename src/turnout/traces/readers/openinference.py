@@ -12,40 +12,31 @@ KIND = "openinference.span.kind"
 KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "CHAIN": ""}
 
 
-def read(span: Span, attributes: Json) -> Span:
-    """`span` holds what the GenAI conventions gave, since an exporter may write both."""
+def read(span: Span, attributes: Json) -> None:
+    """Fill in the span, after the GenAI conventions have, since an exporter may write both."""
     if KIND not in attributes:
-        return span
+        return
     get = attributes.get
     stated = text(attributes[KIND]).strip().upper()
     if not re.fullmatch("[A-Z_]*", stated):
         raise ValueError(f'a span has the unknown kind "{stated[:40]}"')
-    kind = KINDS.get(stated, "")
-    if kind == "tool":
-        result = get("output.value")
-        span = span._replace(
-            name=text(get("tool.name")) or span.name,
-            call_id=text(first(attributes, "tool.id", "tool_call.id")) or span.call_id,
-            input=get("input.value") or span.input,
-            output=span.output if result is None else result,
-        )
-    elif kind == "agent":
-        given = _messages(attributes, "llm.output_messages") or span.output
-        span = span._replace(input=span.input or (given and get("input.value")), output=given)
-    elif kind == "model":
-        tools = [
-            _flat(tool, "tool").get("json_schema") for tool in numbered(attributes, "llm.tools")
-        ]
-        span = span._replace(
-            name=text(get("llm.model_name")) or text(get("gen_ai.request.model")),
-            input=_messages(attributes, "llm.input_messages") or span.input or get("input.value"),
-            output=_messages(attributes, "llm.output_messages")
-            or span.output
-            or get("output.value"),
-            tools=tools or mapping(get("llm.invocation_parameters")).get("tools") or span.tools,
-            used=_used(attributes) or span.used,
-        )
-    return span._replace(kind=kind, format="openinference")
+    span.kind, span.format = KINDS.get(stated, ""), "openinference"
+    if span.kind == "tool":
+        span.name = text(get("tool.name")) or span.name
+        span.call_id = text(first(attributes, "tool.id", "tool_call.id")) or span.call_id
+        span.input = get("input.value") or span.input
+        span.output = span.output if get("output.value") is None else get("output.value")
+    elif span.kind == "agent":
+        span.output = _messages(attributes, "llm.output_messages") or span.output
+        span.input = span.input or (span.output and get("input.value"))
+    elif span.kind == "model":
+        sent, given = (_messages(attributes, f"llm.{way}_messages") for way in ("input", "output"))
+        tools = [_flat(t, "tool").get("json_schema") for t in numbered(attributes, "llm.tools")]
+        span.name = text(get("llm.model_name")) or text(get("gen_ai.request.model"))
+        span.input = sent or span.input or get("input.value")
+        span.output = given or span.output or get("output.value")
+        span.tools = tools or mapping(get("llm.invocation_parameters")).get("tools") or span.tools
+        span.used = _used(attributes) or span.used
 
 
 def _flat(item: Json, wrapper: str) -> Json:

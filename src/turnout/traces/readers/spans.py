@@ -8,24 +8,26 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from operator import attrgetter
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnout.traces.readers import fields, messages
-from turnout.traces.readers.fields import Used, decoded, first, mapping
-from turnout.traces.readers.messages import Said
+from turnout.traces.readers.fields import MISSHAPEN, Used, decoded, first, mapping
+from turnout.traces.readers.messages import MOST_OPEN, Said
 from turnout.traces.readers.spool import Spool
-from turnout.traces.readers.threads import Ends, threads
+from turnout.traces.readers.threads import Ends, Mark, continued, threads
 from turnout.traces.trace import Call, Trace, Turn
 
 UNKNOWN = "?"  # the trace of a span that names only its parent
-_START = attrgetter("start")
-_new = tuple.__new__  # a NamedTuple from its values, without the check of their number
+_START, _KIND, _TOOLS, _FORMAT = map(attrgetter, ("start", "kind", "tools", "format"))
 
 
-class Span(NamedTuple):
+@dataclass(slots=True)
+class Span:
     """A span, or a part of one that was logged apart. Contents stay as the exporter wrote them."""
 
     trace: str
@@ -34,7 +36,7 @@ class Span(NamedTuple):
     kind: str = ""  # model, tool, agent, or "" for any other
     name: str = ""  # of the model, the tool or the agent
     start: float = 0.0
-    end: float = 0.0
+    end: Any = None  # as written, since it is seldom needed
     input: Any = None
     output: Any = None
     system: Any = None
@@ -49,6 +51,9 @@ class Span(NamedTuple):
     conversation: str = ""
 
 
+_as_row = attrgetter(*Span.__slots__)
+
+
 class Spans:
     """Takes spans in any order and from any file, then gives the runs that they make up."""
 
@@ -57,8 +62,9 @@ class Spans:
         self._traces: dict[str, list[int]] = defaultdict(list)
         self._strays: list[tuple[str, int]] = []
         self._parents: dict[str, str] = {}  # of the strays
-        self._batch: list[tuple[Any, ...]] = []  # the latest spans, while they are of one trace
+        self._batch: list[Span] = []  # the latest spans, while they are of one trace
         self._where = ""
+        self._follows: dict[str, Mark] = {}  # the traces that go on from a reply
         self.damaged: set[str] = set()  # traces with a span that could not be read
         self._latest = ""  # the trace of the record before, if that was a span
         self._after_a_gap = False
@@ -77,47 +83,64 @@ class Spans:
             if not span.trace or not span.id:
                 raise ValueError("a span has no trace id or no id")
             if span.trace == UNKNOWN:
-                self._strays.append((span.id, self._spool.add((where, [tuple(span)]))))
+                self._strays.append((span.id, self._spool.add((where, [_as_row(span)]))))
                 self._parents[span.id] = span.parent or self._parents.get(span.id, "")
                 continue
-            if self._after_a_gap:
-                self.damaged.add(span.trace)
-            self._latest, self._after_a_gap = span.trace, False
-            if not self._batch or self._batch[0][0] != span.trace:
+            if span.trace != self._latest or self._after_a_gap:
+                if self._after_a_gap:
+                    self.damaged.add(span.trace)
                 self._flush()
-                self._where = where
-            self._batch.append(tuple(span))
+                self._latest, self._after_a_gap, self._where = span.trace, False, where
+            self._batch.append(span)
 
     def _flush(self) -> None:
         if batch := self._batch:
-            self._batch = []
-            self._traces[batch[0][0]].append(self._spool.add((self._where, batch)))
+            self._batch, places = [], self._traces[batch[0].trace]
+            places.append(self._spool.add((self._where, [*map(_as_row, batch)])))
+            if len(places) == 1:  # most traces come in one piece, which saves reading them twice
+                self._note_start(batch[0].trace, batch)
+
+    def _note_start(self, trace: str, parts: list[Span]) -> None:
+        spans = _gathered(parts).values()
+        try:
+            calls = _requests(spans)
+            mark = continued(_case(spans), calls[0].input) if calls else None
+        except MISSHAPEN:  # it is reported when the trace is built
+            mark = None
+        if mark:
+            self._follows[trace] = mark
+        else:
+            self._follows.pop(trace, None)
 
     def runs(self) -> Iterator[tuple[str, Callable[[], Trace | None]]]:
         """Each run's place, and a function that builds it, or finds no call in it."""
         self._flush()
         if self._strays:
             self._place_strays()
-        for thread in threads(self._traces, self._ends):
+        for trace, places in self._traces.items():
+            if len(places) > 1 or self._strays:
+                self._note_start(trace, self._parts(trace)[1])
+        for thread in threads(self._traces, self._follows, self._ends):
             where, parts = self._parts(thread[0])
-            for trace in thread[1:]:  # a span's id is unique only within its trace
-                parts += [
-                    span._replace(id=trace + span.id, parent=span.parent and trace + span.parent)
-                    for span in self._parts(trace)[1]
-                ]
+            for trace in thread[1:]:
+                for span in self._parts(trace)[1]:  # a span's id is unique only within its trace
+                    span.id, span.parent = trace + span.id, span.parent and trace + span.parent
+                    parts.append(span)
             yield where, partial(_trace, thread, parts, where, self.damaged)
 
     def _parts(self, trace: str) -> tuple[str, list[Span]]:
         """Where the trace begins, and its spans."""
-        batches = [self._spool.get(place) for place in self._traces[trace]]
-        return batches[0][0], [_new(Span, row) for _, rows in batches for row in rows]
+        earliest, *later = self._traces[trace]
+        where, rows = self._spool.get(earliest)
+        for place in later:
+            rows += self._spool.get(place)[1]
+        return where, [*starmap(Span, rows)]
 
     def _ends(self, trace: str) -> Ends | None:
         spans = _gathered(self._parts(trace)[1]).values()
-        calls = sorted((s for s in spans if s.kind == "model" and s.input), key=_START)
-        if not calls:
+        if not (calls := _requests(spans)):
             return None
-        return Ends(_case(spans), calls[0].start, calls[0].input, calls[-1].input, calls[-1].output)
+        return Ends(_case(spans), calls[0].start, calls[-1].input, calls[-1].output)
 
     def _place_strays(self) -> None:
         wanted = {*self._parents, *self._parents.values()}
@@ -139,24 +162,35 @@ class Spans:
 
 def _merged(span: Span, other: Span) -> Span:
     """The first, with its gaps filled from the second."""
-    pairs = zip(span, other, strict=True)
-    return Span._make(own if own or own is False else filler for own, filler in pairs)
+    pairs = zip(_as_row(span), _as_row(other), strict=True)
+    return Span(*[own if own or own is False else filler for own, filler in pairs])
 
 
 def _gathered(parts: list[Span]) -> dict[str, Span]:
-    spans: dict[str, Span] = {}
-    events: dict[str, list[Any]] = defaultdict(list)
+    spans = {part.id: part for part in parts if not part.events}
+    if len(spans) == len(parts):  # each span came whole
+        return spans
+    spans = {}
+    events: dict[str, list[Any]] = {}
     for part in parts:
         spans[part.id] = _merged(spans[part.id], part) if part.id in spans else part
         if part.events:
-            events[part.id].append(part.events)
+            events.setdefault(part.id, []).append(part.events)
     for id, found in events.items():
         spans[id] = _with_events(spans[id], found)
     return spans
 
 
+def _requests(spans: Iterable[Span]) -> list[Span]:
+    """The model calls whose input was logged, in order."""
+    return sorted([span for span in spans if span.kind == "model" and span.input], key=_START)
+
+
 def _case(spans: Iterable[Span]) -> str:
-    return next((span.case for span in spans if span.case), "")
+    for span in spans:
+        if span.case:
+            return span.case
+    return ""
 
 
 def _trace(ids: list[str], parts: list[Span], where: str, damaged: set[str]) -> Trace | None:
@@ -165,38 +199,37 @@ def _trace(ids: list[str], parts: list[Span], where: str, damaged: set[str]) -> 
     spans = _gathered(parts)
     above = _nearest_above(spans)
     run = _Run()
-    calls = sorted(_without_wrappers(spans, above), key=_START)
-    if not any(span.kind == "model" for span in calls):
+    calls = _without_wrappers(spans, above)
+    calls.sort(key=_START)
+    if "model" not in map(_KIND, calls):
         for span in spans.values():
             outer = span.kind == "agent" or not (span.kind or span.parent)
             if outer and span.output:
                 run.whole(span)
-    subagents = {above[id] for id, span in spans.items() if span.kind in ("model", "agent")}
+    subagents = {outer.id for id, outer in above.items() if spans[id].kind in ("model", "agent")}
     for span in calls:
-        owner = above[span.id]
-        while owner and spans[owner].kind == "model":
-            owner = above[owner]
-        agent = spans[owner].name if owner else ""
+        owner = above.get(span.id)
+        while owner and owner.kind == "model":
+            owner = above.get(owner.id)
+        agent = owner.name if owner else ""
         if span.kind == "model":
             run.model(span, agent)
         else:
-            inside = bool(owner) and spans[owner].kind == "agent"
+            inside = owner is not None and owner.kind == "agent"
             run.tool(span, agent, inside_agent=inside).delegates = span.id in subagents
     if not run.transcript.turns:
         return None
-    tools = next((span.tools for span in calls if span.tools), None)
-    grades = [span.passed for span in spans.values() if span.passed is not None]
-    return Trace(
-        next((span.conversation for span in spans.values() if span.conversation), ids[0]),
-        run.transcript.turns,
-        run.transcript.system,
-        fields.schemas(tools),
-        case=_case(spans.values()) or None,
-        passed=all(grades) if grades else None,
-        format=next(span.format for span in (*calls, *spans.values()) if span.format),
-        source=where,
-        aliases=tuple(ids),
-    )
+    trace = Trace("", run.transcript.turns, run.transcript.system, source=where, aliases=tuple(ids))
+    for span in spans.values():
+        if span.conversation or span.case:
+            trace.id, trace.case = trace.id or span.conversation, trace.case or span.case or None
+        if span.passed is not None:
+            trace.passed = span.passed and trace.passed is not False
+    trace.id = trace.id or ids[0]
+    trace.format = next(filter(None, map(_FORMAT, [*calls, *spans.values()])), "")
+    tools = next(filter(None, map(_TOOLS, calls)), None)
+    trace.tools = fields.schemas(tools) if tools else []
+    return trace
 
 
 def _with_events(span: Span, batches: list[Any]) -> Span:
@@ -207,47 +240,50 @@ def _with_events(span: Span, batches: list[Any]) -> Span:
     return _merged(span, Span("", "", input=sent, output=given[:1]))
 
 
-def _nearest_above(spans: dict[str, Span]) -> dict[str, str]:
-    """For each span, the nearest one around it that is a model, a tool or an agent."""
-    above: dict[str, str] = {}
-    for start, span in spans.items():
+def _nearest_above(spans: dict[str, Span]) -> dict[str, Span]:
+    """For each span that has one, the nearest around it that is a model, a tool or an agent."""
+    above: dict[str, Span] = {}
+    placed: set[str] = set()
+    for id, span in spans.items():
         if span.parent not in spans:
-            above[start] = ""
             continue
-        chain: dict[str, None] = {}
-        id = start
-        while id in spans and id not in above and id not in chain:
-            chain[id], id = None, spans[id].parent
-        outer = id if id in above else ""  # else a missing parent, or a ring of parents
-        for id in reversed(chain):
-            above[id] = outer if not outer or spans[outer].kind else above[outer]
-            outer = id
+        chain: dict[str, Span] = {}
+        while id in spans and id not in placed and id not in chain:
+            chain[id], id = spans[id], spans[id].parent
+        outer = spans[id] if id in placed else None  # else a missing parent, or a ring of parents
+        for inner in reversed(chain.values()):
+            if outer and (nearest := outer if outer.kind else above.get(outer.id)):
+                above[inner.id] = nearest
+            outer = inner
+        placed.update(chain)
     return above
 
 
-def _without_wrappers(spans: dict[str, Span], above: dict[str, str]) -> list[Span]:
+def _without_wrappers(spans: dict[str, Span], above: dict[str, Span]) -> list[Span]:
     """Layers of instrumentation each give the same call a span. Keep the innermost."""
-    inner: dict[str, list[str]] = defaultdict(list)
-    for span in spans.values():
-        outer = spans.get(above[span.id])
-        same = outer and outer.kind == span.kind
-        if outer and same and (span.kind == "model" or _same_tool(outer, span)):
-            inner[outer.id].append(span.id)
+    inner: dict[str, list[str]] = {}
+    for id, outer in above.items():
+        span = spans[id]
+        if outer.kind == span.kind and (span.kind == "model" or _same_tool(outer, span)):
+            inner.setdefault(outer.id, []).append(id)
     kept: list[Span] = []
     replies: dict[str, int] = {}
-    for span in spans.values():
-        if span.kind in ("model", "tool") and span.id not in inner:
-            id = span.id
-            while inner.get(above[id]) == [id]:
-                id = above[id]
-                span = _merged(span, spans[id])
+    for id, span in spans.items():
+        if span.kind in ("model", "tool") and id not in inner:
+            while inner and id in above and inner.get(above[id].id) == [id]:
+                id, span = above[id].id, _merged(span, above[id])
             twin = replies.get(span.call_id) if span.call_id else None
-            if twin is not None and span.start < kept[twin].end and kept[twin].start < span.end:
+            if twin is not None and _overlap(span, kept[twin]):
                 kept[twin] = _merged(kept[twin], span)
             else:
                 replies[span.call_id] = len(kept)
                 kept.append(span)
     return kept
+
+
+def _overlap(one: Span, other: Span) -> bool:
+    ends = [fields.moment(span.end) or span.start for span in (one, other)]
+    return one.start < ends[1] and other.start < ends[0]
 
 
 def _same_tool(outer: Span, span: Span) -> bool:
@@ -256,12 +292,21 @@ def _same_tool(outer: Span, span: Span) -> bool:
     return span.kind == "tool" and outer.name == span.name
 
 
-def _answered(history: list[Any]) -> int:
-    """How many messages there are up to the model's last one."""
-    for count in range(len(history), 0, -1):
-        if type(message := history[count - 1]) is dict and message.get("role") == "assistant":
-            return count
-    return 0
+def _arguments(tool: Span) -> Any:
+    given = fields.arguments(tool.input)
+    decorated = given.get("args") == [] and isinstance(given.get("kwargs"), dict)
+    return given["kwargs"] if decorated else given  # as a decorator saw the call
+
+
+def _outcome(output: Any) -> tuple[str | None, bool | None]:
+    """A tool's result, and whether it is marked as an error. It may be wrapped in a message."""
+    if isinstance(output, str) and "tool_call_id" not in output:
+        return output, None
+    body = decoded(output)
+    if isinstance(body, dict) and "tool_call_id" in (mapping(body.get("kwargs")) or body):
+        said = messages.read({"role": "tool"} | body.get("kwargs", body))
+        return (said[0].text, said[0].error) if said else (None, None)
+    return None if body is None else messages.result_text(output), None
 
 
 class _Run:
@@ -272,30 +317,49 @@ class _Run:
         self._unmatched: list[Call] = []  # asked for by a model, and no span has shown them yet
         self._last: dict[str, Turn] = {}
         self._heard: set[tuple[int, str]] = set()
+        self._sent: tuple[str, list[Any]] = "", []
 
     def model(self, span: Span, agent: str) -> None:
-        request, response = decoded(span.input), decoded(span.output)
-        history = first(request, "messages") or request
         # Each call repeats the history, so reading all of it would take the square of the time.
-        old = _answered(history) if isinstance(history, list) else 0
+        request, response = self._request(span.input), decoded(span.output)
+        history = request if type(request) is list else first(request, "messages") or request
+        old = len(history) if type(history) is list else 0  # up to the model's last message
+        while old and not (
+            type(last := history[old - 1]) is dict and last.get("role") == "assistant"
+        ):
+            old -= 1
         sent = messages.read(history[old:] if old else request)
         if not self.transcript.system:
-            system = span.system or first(request, "system", "instructions")
-            system = system or first(first(request, "config"), "system_instruction")
-            stated = messages.read(system or first(response, "instructions"), "system")
+            system = span.system
+            if not system and dict in (type(request), type(response)):
+                system = first(request, "system", "instructions")
+                system = system or first(first(request, "config"), "system_instruction")
+                system = system or first(response, "instructions")
+            stated = messages.read(system, "system") if system else None
             for said in stated or (messages.read(history[:2]) if old else sent):
                 if said.role == "system":
                     self.transcript.add(said)
-        if sent:
-            self._hear(sent, old)
+        self._hear(sent, old)
         given = messages.read(response, "assistant")
         reply = messages.as_one_reply(given)
-        used = span.used or reply.used
-        used = used or fields.usage(first(response, "usage", "usage_metadata", "usageMetadata"))
-        self._speak(Said(*reply[:4], span.name or reply.name, None, used), agent)
+        reply.name, reply.used = span.name or reply.name, span.used or reply.used
+        if not reply.used:
+            reply.used = fields.usage(first(response, "usage", "usage_metadata", "usageMetadata"))
+        self._speak(reply, agent)
         for said in given:
             if said.role == "tool":
                 self.transcript.answer(said)
+
+    def _request(self, given: Any) -> Any:
+        """Where JSON text begins with the last request's messages, only the rest is parsed."""
+        if type(given) is not str:
+            return given
+        opening, known = self._sent
+        more = known and given.startswith(opening) and decoded("[" + given[len(opening) :])
+        request = known + more if more and type(more) is list else decoded(given)
+        if type(request) is list and given[-1] == "]":
+            self._sent = f"{given[:-1]},", request
+        return request
 
     def whole(self, span: Span) -> None:
         """An agent whose model calls have no spans. Words that follow its calls begin a new one."""
@@ -315,47 +379,44 @@ class _Run:
     def _speak(self, reply: Said, agent: str) -> None:
         self.transcript.add(reply, agent)
         turn = self._last[agent] = self.transcript.turns[-1]
-        self._unmatched = self._unmatched[-256:] + turn.calls
+        del self._unmatched[:-MOST_OPEN]
+        self._unmatched += turn.calls
 
     def _hear(self, sent: list[Said], skipped: int = 0) -> None:
         """Take in what is new since the model last spoke."""
-        spoke = max((at for at, said in enumerate(sent) if said.role == "assistant"), default=-1)
+        old = len(sent)
+        while old and sent[old - 1].role != "assistant":
+            old -= 1
+        place = skipped + old
         # A later call with no history is a step that code prompts, not the user speaking again.
-        user = skipped or spoke >= 0 or not self._last
-        for place, said in enumerate(sent[spoke + 1 :], skipped + spoke + 1):
+        user = place or not self._last
+        for said in sent[old:]:
             if said.role == "tool" and (said.id or said.name):
                 self.transcript.answer(said)
             elif said.role == "user" and user and (place, said.text) not in self._heard:
                 self._heard.add((place, said.text))
                 self.transcript.add(said)
+            place += 1
 
     def tool(self, span: Span, agent: str, *, inside_agent: bool) -> Call:
-        given = fields.arguments(span.input)
-        if given.get("args") == [] and isinstance(given.get("kwargs"), dict):
-            given = given["kwargs"]  # as a decorator saw the call
-        call = self._match(span, given)
+        if span.call_id and self._unmatched and self._unmatched[0].id == span.call_id:
+            call: Call | None = self._unmatched.pop(0)
+        else:
+            call = self._match(span, _arguments(span))
         if call is None:
-            call = Call(intern(span.name or "(unnamed)"), given, id=span.call_id)
+            call = Call(intern(span.name or "(unnamed)"), _arguments(span), id=span.call_id)
             turn = self._last.get(agent)
             if turn and (span.call_id or inside_agent or not (turn.text or turn.calls)):
                 turn.calls.append(call)
             else:
                 self.transcript.turns.append(Turn("code", calls=[call], agent=agent))
-        unwrapped = isinstance(span.output, str) and "tool_call_id" not in span.output
-        output = span.output if unwrapped else decoded(span.output)
-        if isinstance(output, dict) and "tool_call_id" in (mapping(output.get("kwargs")) or output):
-            said = next(iter(messages.read({"role": "tool"} | output.get("kwargs", output))), None)
-        else:
-            said = None if output is None else Said("tool", messages.result_text(span.output))
-        call.result = said.text if said else span.error or call.result
-        failed = said.error or fields.looks_failed(said.text) if said else call.error
+        result, flagged = _outcome(span.output)
+        call.result = span.error or call.result if result is None else result
+        failed = call.error if result is None else flagged or fields.looks_failed(result)
         call.error = bool(span.error or failed)
         return call
 
     def _match(self, span: Span, given: Any) -> Call | None:
-        if span.call_id and self._unmatched and self._unmatched[0].id == span.call_id:
-            return self._unmatched.pop(0)
-
         def closeness(call: Call) -> int:
             if span.call_id and call.id == span.call_id:
                 return 4

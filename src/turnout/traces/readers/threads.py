@@ -19,25 +19,21 @@ Mark = str | int | None  # of a reply: its call's unique id, or else a hash of w
 
 
 class Ends(NamedTuple):
-    """A trace's first and last model calls."""
+    """When a trace's first model call began, and what its last one was sent and said."""
 
     case: str
     start: float
-    first_request: Any
     last_request: Any
     last_reply: Any
 
 
-def threads(traces: Collection[str], ends: Callable[[str], Ends | None]) -> list[list[str]]:
-    """The traces of each conversation, earliest first."""
-    follows: dict[str, Mark] = {}
-    for trace in traces:
-        with suppress(*MISSHAPEN):  # it is reported when the trace is built
-            if (found := ends(trace)) and (mark := _follows(found)):
-                follows[trace] = mark
+def threads(
+    traces: Collection[str], follows: dict[str, Mark], ends: Callable[[str], Ends | None]
+) -> list[list[str]]:
+    """The traces of each conversation, earliest first. `follows` has what `continued` found."""
     timeline, wanted = [], set(follows.values())
     for trace in traces if follows else ():
-        with suppress(*MISSHAPEN):
+        with suppress(*MISSHAPEN):  # it is reported when the trace is built
             if found := ends(trace):
                 timeline.append((found.start, trace, wanted.intersection(_leaves(found))))
     joined = {trace: [trace] for trace in traces}
@@ -53,14 +49,15 @@ def threads(traces: Collection[str], ends: Callable[[str], Ends | None]) -> list
     return list(joined.values())
 
 
-def _follows(ends: Ends) -> Mark:
-    history = messages.read(ends.first_request)
-    for place in reversed(range(len(history))):
-        said = history[place]
+def continued(case: str, first_request: Any) -> Mark:
+    """The reply that a trace goes on from, if it is not the start of a conversation."""
+    history = messages.read(first_request)
+    while history:
+        said = history.pop()
         if said.role == "tool" and len(said.id) >= UNIQUE_ID:  # the provider may hold the rest
             return said.id
         if said.role == "assistant":
-            return _marks(ends.case, history[:place], said)[0]
+            return _marks(case, history, said)[0]
     return None
 
 

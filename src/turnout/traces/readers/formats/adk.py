@@ -29,7 +29,8 @@ def read(session: Json) -> Trace:
             if said.role != "assistant":
                 transcript.add(said)
             elif said.text or said.calls or not answers:
-                transcript.add(said._replace(used=used, name=model), author)
+                said.used, said.name = used, model
+                transcript.add(said, author)
     trace = Trace(label(session.get("id")), transcript.turns, format="google-adk")
     for call in trace.calls:
         call.delegates = call.name == "transfer_to_agent"

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from turnout.models.messages import Json
 from turnout.traces.readers import fields, messages
@@ -84,7 +85,7 @@ def _items(line: Json) -> list[Said]:
 
 
 def _spoken(line: Json) -> list[Said]:
-    return [said._replace(id="") for said in _items(line) if said.role != "system"]
+    return [replace(said, id="") for said in _items(line) if said.role != "system"]
 
 
 def read(lines: list[Json]) -> Trace | None:
@@ -111,7 +112,7 @@ def read(lines: list[Json]) -> Trace | None:
                 if reply is None or heard[reply].used:
                     early = _used(info)
                 else:
-                    heard[reply] = heard[reply]._replace(used=_used(info))
+                    heard[reply].used = _used(info)
                 reply = None
         elif kind == "compacted":  # the count before it was for writing a summary
             early = None
@@ -122,7 +123,7 @@ def read(lines: list[Json]) -> Trace | None:
                     reply, early = reply if counts and said.role == "tool" else None, None
                 elif reply is None:
                     reply = len(heard)
-                    heard.append(said._replace(name=model, used=early))
+                    heard.append(replace(said, name=model, used=early))
                     early = None
                 else:
                     heard[reply] = messages.joined(heard[reply], said)
@@ -133,9 +134,9 @@ def read(lines: list[Json]) -> Trace | None:
 
 def _told(said: Said) -> Said:
     if said.role == "user" and _CONTEXT.match(said.text):
-        return said._replace(role="system")
+        return replace(said, role="system")
     if said.role == "tool" and (code := _EXIT_CODE.search(f"{said.text[:200]}\n{said.text[-80:]}")):
-        return said._replace(error=code[1] != "0")
+        return replace(said, error=code[1] != "0")
     return said
 
 

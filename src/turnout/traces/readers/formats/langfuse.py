@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from turnout.models.messages import Json
@@ -15,6 +16,8 @@ _KINDS = {"GENERATION": "model", "TOOL": "tool", "AGENT": "agent"}
 
 def unwrap(record: Json) -> list[Any] | None:
     """A trace's own row, then its observations and scores."""
+    if "observations" not in record and "trace" not in record:
+        return None
     trace = mapping(record.get("trace")) or record
     observations = first(record, "observations") or trace.get("observations")
     if not isinstance(observations, list) or not all(isinstance(o, dict) for o in observations):
@@ -48,14 +51,16 @@ def read(record: Json) -> list[Span]:
     metadata = mapping(record.get("metadata"))
     case = fields.label(first(metadata, *fields.CASES, "dataset_item_id"))
     span = Span(text(first(record, "traceId", "trace_id", "id")), text(record.get("id")), case=case)
-    span = span._replace(conversation=fields.conversation(record))
+    span.conversation = fields.conversation(record)
     if _is_score(record):
-        graded = text(record.get("name")).lower() in fields.GRADES
-        return [span._replace(passed=fields.passed(record["value"]) if graded else None)]
+        if text(record.get("name")).lower() in fields.GRADES:
+            span.passed = fields.passed(record["value"])
+        return [span]
     # What arrived by OpenTelemetry keeps its attributes, which say more than an older type does.
     name, output = text(record.get("name")), record.get("output")
-    attributes = mapping(metadata.get("attributes"))
-    hinted = openinference.read(genai.read(span._replace(name=name), attributes, []), attributes)
+    attributes, hinted = mapping(metadata.get("attributes")), replace(span, name=name)
+    genai.read(hinted, attributes, [])
+    openinference.read(hinted, attributes)
     kind = _KINDS.get(
         text(record.get("type")).upper(), "" if hinted.kind == "model" else hinted.kind
     )
@@ -65,31 +70,25 @@ def read(record: Json) -> list[Span]:
         kind = ""
     elif hinted.kind == kind:
         name, span = hinted.name or name, hinted
-    span = span._replace(
-        parent=text(first(record, "parentObservationId", "parent_observation_id")),
-        kind="tool" if answers else kind,
-        name=name.removeprefix("execute_tool "),
-        start=moment(first(record, "startTime", "start_time")),
-        end=moment(first(record, "endTime", "end_time")),
-        call_id=text(answers or span.call_id),
-        format="langfuse",
-    )
+    span.parent = text(first(record, "parentObservationId", "parent_observation_id"))
+    span.kind, span.name = "tool" if answers else kind, name.removeprefix("execute_tool ")
+    span.start = moment(first(record, "startTime", "start_time"))
+    span.end = first(record, "endTime", "end_time")
+    span.call_id, span.format = text(answers or span.call_id), "langfuse"
     if record.get("level") == "ERROR":
-        span = span._replace(
-            error=text(first(record, "statusMessage", "status_message") or "error")
-        )
+        span.error = text(first(record, "statusMessage", "status_message") or "error")
     if span.kind == "tool":
-        result = span.output if output is None else output
-        return [span._replace(input=record.get("input") or span.input, output=result)]
-    if span.kind != "model":
-        return [span]
-    sent, tools = _without_tools(fields.decoded(record.get("input")))
-    tools = tools or first(mapping(output), "tools") or metadata.get("tools")
-    model = text(first(record, "model", "provided_model_name", "providedModelName"))
-    if "llm.output_messages.0.message.role" in attributes:  # beside them may be only a `repr`
-        sent, output = span.input or sent, span.output
-    span = span._replace(input=sent or span.input, output=output or span.output)
-    return [span._replace(name=model, tools=tools or span.tools, used=_used(record) or span.used)]
+        span.input = record.get("input") or span.input
+        span.output = span.output if output is None else output
+    elif span.kind == "model":
+        sent, tools = _without_tools(fields.decoded(record.get("input")))
+        tools = tools or first(mapping(output), "tools") or metadata.get("tools")
+        if "llm.output_messages.0.message.role" in attributes:  # beside them may be only a `repr`
+            sent, output = span.input or sent, span.output
+        span.name = text(first(record, "model", "provided_model_name", "providedModelName"))
+        span.input, span.output = sent or span.input, output or span.output
+        span.tools, span.used = tools or span.tools, _used(record) or span.used
+    return [span]
 
 
 def _without_tools(sent: Any) -> tuple[Any, Any]:

@@ -35,7 +35,7 @@ def read(run: Json, trace: str = "", parent: str = "") -> list[Span]:
         kind,
         name=text((metadata.get("ls_model_name") if kind == "model" else "") or run.get("name")),
         start=moment(run.get("start_time")),
-        end=moment(run.get("end_time")),
+        end=run.get("end_time"),
         error=text(run.get("error") or ("error" if run.get("status") == "error" else "")),
         call_id=text(extra.get("tool_call_id")),
         case=fields.label(run.get("reference_example_id") or first(metadata, *fields.CASES)),
@@ -50,15 +50,13 @@ def read(run: Json, trace: str = "", parent: str = "") -> list[Span]:
         )
         used = fields.usage(counted, run.get("total_cost"))
         details = {"prompt_tokens_details": run.get("prompt_token_details")}
-        span = span._replace(
-            input=_bare(inputs, "input") if kind == "tool" else inputs,
-            output=_bare(outputs, "output"),
-            tools=first(extra.get("invocation_params"), "tools", "functions")
-            or inputs.get("tools"),
-            used=fields.usage(run | details, run.get("total_cost")) or used,
-        )
+        span.input = _bare(inputs, "input") if kind == "tool" else inputs
+        span.output = _bare(outputs, "output")
+        offered = first(extra.get("invocation_params"), "tools", "functions")
+        span.tools = offered or inputs.get("tools")
+        span.used = fields.usage(run | details, run.get("total_cost")) or used
     elif not parent and first(run.get("outputs"), "messages"):
-        span = span._replace(output=run["outputs"])
+        span.output = run["outputs"]
     children = [read(mapping(child), trace, id) for child in listed(run.get("child_runs"))]
     return [span, *(inner for child in children for inner in child)]
 

@@ -29,17 +29,17 @@ _BASE64_ID = re.compile(r"[\w+/]{11}=|[\w+/]{22}==", re.ASCII)
 
 def unwrap(record: Json) -> list[Any] | None:
     """The spans and log records of an OTLP export."""
-    if record.keys().isdisjoint(_RESOURCES):
+    if "spanId" in record or record.keys().isdisjoint(_RESOURCES):
         return None
-    resources = listed(first(record, *_RESOURCES))
-    scopes = [scope for resource in resources for scope in listed(first(resource, *_SCOPES))]
-    return [
-        s for scope in scopes for s in listed(first(scope, "spans", "logRecords", "log_records"))
-    ]
+    found = []
+    for resource in listed(first(record, *_RESOURCES)):
+        for scope in listed(first(resource, *_SCOPES)):
+            found += listed(first(scope, "spans", "logRecords", "log_records"))
+    return found
 
 
 def matches(record: Json) -> bool:
-    if "spanId" in record and "traceId" in record:
+    if ("spanId" in record and "traceId" in record) or "resourceSpans" in record:
         return True
     context = first(record, "context", "spanContext")
     if first(record, *_ID) or first(context, *_ID):
@@ -48,73 +48,59 @@ def matches(record: Json) -> bool:
 
 
 def read(record: Json) -> list[Span]:
-    if "startTimeUnixNano" in record:  # OTLP's own spelling needs no search, and is the commonest
-        get = record.get
-        trace, id, parent, name = get("traceId"), get("spanId"), get("parentSpanId"), get("name")
-        times, given, logged = (
-            (record["startTimeUnixNano"], get("endTimeUnixNano")),
-            get("attributes"),
-            get("events"),
-        )
-        if trace and id and given:
-            return _span(record, (trace, id, parent, name), times, _attributes(given), logged)
+    get = record.get
+    trace, id, given = get("traceId"), get("spanId"), get("attributes")
+    # OTLP's own spelling needs no search, and is the commonest.
+    if trace and id and given and "startTimeUnixNano" in record:
+        start, end = moment(record["startTimeUnixNano"]), get("endTimeUnixNano")
+        span = Span(hex_id(trace), hex_id(id), "", "", text(get("name")), start, end)
+        if "parentSpanId" in record:
+            span.parent = hex_id(get("parentSpanId"))
+        return [_filled(span, record, _attributes(given), get("events"))]
     context = first(record, "context", "spanContext")
-    ids = record | mapping(context) if context else record
+    named = record | mapping(context) if context else record
+    span = Span(hex_id(first(named, *_TRACE)), hex_id(first(named, *_ID, "id")))
     attributes = _attributes(first(record, "attributes", "tags", "span_attributes"))
     if not attributes:  # a table's row has a column for each
         columns = {k.removeprefix("attributes."): v for k, v in record.items() if "." in k}
         attributes = _attributes({key: v for key, v in columns.items() if v is not None})
-    trace, id = first(ids, *_TRACE), first(ids, *_ID, "id")
     if record.keys().isdisjoint(_OF_A_SPAN):  # a log record
         name = text(first(record, "eventName", "event_name") or attributes.get("event.name"))
         at = text(first(record, "timeUnixNano", "observedTimeUnixNano", "timestamp"))
-        body = attributes | mapping(_value(record.get("body")))
-        return [genai.with_events(Span(hex_id(trace), hex_id(id)), [(name, at, body)])]
-    parent = first(record, *_PARENT) or first(record.get("parentSpanContext"), "spanId")
-    if not parent and (references := listed(record.get("references"))):
+        genai.add_events(span, [(name, at, attributes | mapping(_value(get("body"))))])
+        return [span]
+    parent = first(record, *_PARENT) or first(get("parentSpanContext"), "spanId")
+    if not parent and (references := listed(get("references"))):
         parent = first(references[0], "spanID")
     if "span_kind" in record and text(record["span_kind"]).upper() in openinference.KINDS:
         attributes.setdefault(openinference.KIND, record["span_kind"])
-    names = trace, id, parent, first(record, "name", "operationName")
-    times = first(record, *_START), first(record, *_END)
-    return _span(record, names, times, attributes, first(record, "events", "span_events", "logs"))
+    span.parent, span.name = hex_id(parent), text(first(record, "name", "operationName"))
+    span.start, span.end = moment(first(record, *_START)), first(record, *_END)
+    return [_filled(span, record, attributes, first(record, "events", "span_events", "logs"))]
 
 
-def _span(
-    record: Json, names: tuple[Any, ...], times: tuple[Any, Any], attributes: Json, logged: Any
-) -> list[Span]:
-    trace, id, parent, name = names
-    events, start = list(_events(logged)) if logged else [], moment(times[0])
-    labels: Json = {}
+def _filled(span: Span, record: Json, attributes: Json, logged: Any) -> Span:
+    events = list(_events(logged)) if logged else []
+    span.format = "otel-genai"
+    if record.get("status") or "status_code" in record or not _FAULTS.isdisjoint(attributes):
+        span.error = _error(record, attributes, events)
     if not _LABELS.isdisjoint(attributes):
-        labels = {
-            "case": fields.label(first(attributes, *fields.CASES)),
-            "conversation": fields.label(first(attributes, *_CONVERSATION)),
-            "passed": passed(attributes.get("passed")),
-        }
-    span = Span(
-        hex_id(trace),
-        hex_id(id),
-        hex_id(parent),
-        "",
-        text(name),
-        start,
-        moment(times[1]) or start,
-        error=_error(record, attributes, events),
-        format="otel-genai",
-        **labels,
-    )
-    return [openinference.read(genai.read(span, attributes, events), attributes)]
+        span.case = fields.label(first(attributes, *fields.CASES))
+        span.conversation = fields.label(first(attributes, *_CONVERSATION))
+        span.passed = passed(attributes.get("passed"))
+    genai.read(span, attributes, events)
+    if openinference.KIND in attributes:
+        openinference.read(span, attributes)
+    return span
 
 
 def hex_id(value: Any) -> str:
     """Ids are hex by the standard, but protobuf's own JSON writes them in base64."""
-    if not value:
-        return text(value)
-    id = value if type(value) is str else text(value)
-    if id.endswith("=") and _BASE64_ID.fullmatch(id):
-        return b64decode(id.replace("_", "/")).hex()
-    return id.removeprefix("0x")
+    if type(value) is not str:
+        return "" if value is None else text(value)
+    if "=" in value and _BASE64_ID.fullmatch(value):
+        return b64decode(value.replace("_", "/")).hex()
+    return value.removeprefix("0x")
 
 
 def _events(logged: Any) -> Iterator[tuple[str, str, Json]]:
@@ -125,8 +111,6 @@ def _events(logged: Any) -> Iterator[tuple[str, str, Json]]:
 
 def _error(record: Json, attributes: Json, events: list[tuple[str, str, Json]]) -> str:
     status = record.get("status")
-    if not status and "status_code" not in record and _FAULTS.isdisjoint(attributes):
-        return ""
     code = first(status, "code", "status_code") if isinstance(status, dict) else status
     code = text(code or record.get("status_code") or attributes.get("otel.status_code")).upper()
     flagged = attributes.get("error") is True or attributes.get("gen_ai.tool.status") == "error"
@@ -139,13 +123,18 @@ def _error(record: Json, attributes: Json, events: list[tuple[str, str, Json]]) 
 
 def _attributes(given: Any) -> Json:
     """Attributes under dotted names, from OTLP's list of pairs or from nested objects."""
-    given = decoded(given)
+    given = decoded(given) if type(given) is str else given
     flat: Json = {}
     if isinstance(given, list):
-        for pair in given:
-            value = pair.get("value")
-            plain = type(value) is dict and "stringValue" in value  # nearly all are
-            flat[str(pair["key"])] = value["stringValue"] if plain else _value(value)
+        try:
+            for pair in given:
+                key, value = str(pair["key"]), pair["value"]
+                if "stringValue" in value:  # as nearly all are
+                    flat[key] = value["stringValue"]
+                else:
+                    flat[key] = value["intValue"] if "intValue" in value else _value(value)
+        except (KeyError, TypeError):  # a value is missing, or is bare as in Jaeger's tags
+            return {str(pair["key"]): _value(pair.get("value")) for pair in given}
         return flat
     for key, value in mapping(given).items():
         if isinstance(value, dict) and "." not in key:
