@@ -8,7 +8,7 @@ from programs.check import Difference, Tally
 from programs.generate import generate
 from programs.processes import install
 from turnout.journal.store import open_journal
-from turnout.runtime.engine import scope, values
+from turnout.runtime.engine import unfinished, values
 from turnout.runtime.engine.replay.recorded_calls import RecordedCalls
 from turnout.runtime.tools import retries
 
@@ -62,7 +62,7 @@ def know_no_retries(monkeypatch):
 
 
 def finish_no_branches(monkeypatch):
-    monkeypatch.setattr(scope.Scope, "_may_be_unfinished", False)
+    monkeypatch.setattr(unfinished.LooseEnds, "may_be_unfinished", False)
 
 
 @pytest.mark.parametrize(

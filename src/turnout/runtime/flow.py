@@ -310,8 +310,7 @@ async def attempt(scope: Scope, codec: Codec, body: Callable[[], Awaitable[T]]) 
     What stops the scopes around it, such as the run's own limits, still passes through.
     """
     assert scope.parent
-    run = scope.run
-    scope.catch_hand_offs()
+    run, scope.catcher = scope.run, scope
     if (data := await scope.recorded()) is not None:
         return Halt(**data["halt"]) if "halt" in data else run.decode(codec, data)
     with scope:
@@ -327,7 +326,7 @@ async def attempt(scope: Scope, codec: Codec, body: Callable[[], Awaitable[T]]) 
         if (halt := scope.halt) is None:
             await scope.finish(Closed, **run.encode(codec, value))
             return value
-        if halt.off_path and (trouble := await scope.left_unfinished()):
+        if halt.off_path and (trouble := await scope.loose_ends.left_by_hand_off()):
             # An agent that took over would not know what the branch had left to do.
             halt = Halt(f"{halt.reason} {trouble}", "unfinished", findings=halt.findings)
         await run.settle(scope)

@@ -12,9 +12,11 @@ from turnout.runtime.engine.exceptions import Halt
 
 
 class ActiveCall(Protocol):
-    """What a run needs to know about a `Scope`."""
+    """What the modules that a `Scope` is built on need to know about one."""
 
+    key: str
     kind: str
+    no_writes: str
     halt: Halt | None
     shielded: bool
     task: asyncio.Task[Any] | None

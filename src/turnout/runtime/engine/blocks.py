@@ -45,6 +45,15 @@ class Block:
         return first is not None and _exception(self.bound) not in (None, first)
 
 
+def is_awaited_by(function: str, task: asyncio.Task[Any]) -> bool:
+    """Whether this function of asyncio is waiting for a task."""
+    return any(getattr(f, "__qualname__", "").startswith(f"{function}.") for f in _callbacks(task))
+
+
+def _callbacks(future: asyncio.Future[Any]) -> list[Any]:
+    return [callback for callback, _ in getattr(future, "_callbacks", None) or ()]
+
+
 def left_by_gather(task: asyncio.Task[Any], but_for: BaseException | None) -> bool:
     """Whether a task is still going after its `gather` raised any other exception than this."""
     gathering = _gathering(task)
@@ -121,7 +130,7 @@ def _awaits_again(code: CodeType, place: int) -> tuple[bool, bool]:
 
 def _waiting_for(future: asyncio.Future[Any]) -> Iterator[asyncio.Task[Any]]:
     """The tasks that wait for this in such a way that to cancel them is to cancel it."""
-    for callback, _ in getattr(future, "_callbacks", None) or ():
+    for callback in _callbacks(future):
         owner = getattr(callback, "__self__", None)
         if isinstance(owner := getattr(owner, "_parent_task", owner), asyncio.Task):
             yield owner  # by a plain await, or in a task group
@@ -133,7 +142,7 @@ def _waiting_for(future: asyncio.Future[Any]) -> Iterator[asyncio.Task[Any]]:
 
 def _gathering(future: asyncio.Future[Any]) -> asyncio.Future[Any] | None:
     """The future of the `gather` that waits for this one, if any does."""
-    for callback, _ in getattr(future, "_callbacks", None) or ():
+    for callback in _callbacks(future):
         if getattr(callback, "__qualname__", "").startswith("gather."):
             held = (cell.cell_contents for cell in callback.__closure__ or ())
             return next((each for each in held if isinstance(each, asyncio.Future)), None)

@@ -119,7 +119,7 @@ class UserFunction:
             work = partial(self.fn, *bound.args, **bound.kwargs)
         if scope and scope.kind in ("flow", "step") and self._starts_tasks:
             for outer in scope.outwards():
-                outer.starts_tasks = True
+                outer.loose_ends.starts_tasks = True
         if scope and scope.kind == "flow":  # inside another flow, its result is not stored
             return work
         return partial(self._awaited, work) if self.is_async else lambda: self._collected(work())

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar
 
 from turnout.errors import SetupError, TurnoutError
@@ -105,9 +107,7 @@ class Run:
         self.record, self.events = stored.record, stored.events
         self.items = {item.id: item for item in stored.items}
         self.replay = Replay(stored.events)
-        self.branches = Branches(stored.events)
         self.failures = Failures(stored.events)
-        self.write_history = WriteHistory(stored.events, stored.items)
         self.stopwatch = Stopwatch(self.replay.clock)
         self.halt: Halt | None = None  # why it has stopped
         self.deps: Any = options.deps
@@ -119,6 +119,7 @@ class Run:
         self.closed = False
         self.traceback: str | None = None
         self.loop = asyncio.get_running_loop()
+        self.handled_outside = sys.exception()  # by the code that started the run
         self._calls, self._default_turns = self.replay.calls[""], RUN_TURNS
         self._arm()
         for event in self.replay.opened.values():
@@ -129,6 +130,23 @@ class Run:
         self.ended: asyncio.Future[None] = self.loop.create_future()
         driver = asyncio.current_task()
         self._driver = driver and (driver, driver.cancelling())
+
+    @cached_property
+    def branches(self) -> Branches:
+        return Branches(self.events)
+
+    @cached_property
+    def write_history(self) -> WriteHistory:
+        return WriteHistory(self.events)
+
+    @cached_property
+    def settled(self) -> dict[str, list[Item]]:
+        """The unknown outcomes that people have decided on, by the key of the write."""
+        found: dict[str, list[Item]] = {}
+        for item in self.items.values():
+            if item.kind == "unknown" and item.decision:
+                found.setdefault(item.details["key"], []).append(item)
+        return found
 
     @property
     def clock(self) -> float:

@@ -5,19 +5,18 @@ from __future__ import annotations
 import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, cast
 
 from turnout import secrets
 from turnout.errors import SetupError
-from turnout.journal.events import Branched, Cancelled, Closed, Opened, Raised, Reopened
+from turnout.journal.events import Cancelled, Closed, Opened, Raised, Reopened
 from turnout.journal.records import Event, Json, Write
-from turnout.runtime.engine.blocks import Block, blocks_around, left_by_gather
-from turnout.runtime.engine.branches import describe
+from turnout.runtime.engine.blocks import blocks_around, is_awaited_by
 from turnout.runtime.engine.exceptions import Halt, tool_failure
+from turnout.runtime.engine.lanes import Branch, Lane, current_lane
 from turnout.runtime.engine.limits import TOOL_SECONDS, UNSET, Budget, Limits
 from turnout.runtime.engine.reach import may_write
 from turnout.runtime.engine.replay.order import let_others_run, others_are_ready
@@ -25,16 +24,16 @@ from turnout.runtime.engine.replay.renames import NewCall
 from turnout.runtime.engine.replay.stored_errors import restore_error, store_error
 from turnout.runtime.engine.run import Exchange, Run
 from turnout.runtime.engine.spending import SpendingCap
-from turnout.runtime.engine.unfinished import Branch, cut_short, is_awaited_by, see_through
+from turnout.runtime.engine.unfinished import LooseEnds
 from turnout.runtime.engine.values import Codec, bounded, digest, jsonable
 
 T = TypeVar("T")
 Fields = ParamSpec("Fields")
 Deps = TypeVar("Deps", covariant=True)
 
-
 # A flow is always run again, and a model call is part of its ask or agent.
 _CANCELLED_WHOLE = frozenset({"step", "ask", "agent", "tool", "delegate"})
+_NO_BUDGET = Budget(UNSET, 0, SpendingCap())
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +63,7 @@ class Scope:
     ) -> None:
         self.run, self.parent, self.key = run, parent, key
         self.kind, self.name, self.by = kind, name, by
+        # A call starts with its parent's values of these.
         self.limits: Limits = parent.limits if parent else UNSET  # the tightest of those set
         self.budgeted: tuple[Scope, ...] = parent.budgeted if parent else ()
         self.catcher: Scope | None = parent and parent.catcher  # ends a hand-off, if not the run
@@ -72,49 +72,46 @@ class Scope:
         self.earlier_writes: tuple[Write, ...] = parent.earlier_writes if parent else ()
         self.shielded: bool = parent.shielded if parent else False  # inside a started write
         self.repeatable: bool = parent.repeatable if parent else False  # inside an idempotent one
-        self.budget = _NO_BUDGET
-        self.halt: Halt | None = None  # the hand-off that it has caught
-        self.writing = 0  # writes inside that are under way or waiting
-        self.task: asyncio.Task[Any] | None = None  # the one that entered it
-        self.starts_tasks = False  # whether code inside may leave one going
         # The lane that was handling an exception when it asked for this, or for a call around it.
         self.in_handler: str = parent.in_handler if parent else ""
+        # The tasks of the branches that this call is part of.
+        self._tasks: tuple[asyncio.Task[Any], ...] = parent._tasks if parent else ()
+
+        self.budget = _NO_BUDGET
+        self.halt: Halt | None = None  # the hand-off that it has caught
+        self.task: asyncio.Task[Any] | None = None  # the one that entered it
         self._is_open = parent is None
         self._was_cancelled = False
         self._started = 0.0
-        self._asked: tuple[_Lane, str] | None = None  # where it was asked for, and its identity
-        # The tasks of the branches that this call is part of.
-        self._tasks: tuple[asyncio.Task[Any], ...] = parent._tasks if parent else ()
-        self._branches: list[Branch] = []  # tasks that code started inside it
-        self._blocks: list[tuple[str, Block]] = []  # around the calls inside it that write
-        # By a write's key, the call at which its block was cut short, until that is asked again.
-        self._cut_at: dict[str, tuple[str, str] | None] = {}
+        self._asked: tuple[Lane, str] | None = None  # where it was asked for, and its identity
+        self._loose_ends: LooseEnds | None = None  # most calls have none
 
     def __enter__(self) -> Scope:
         self.raise_if_halted()
         self.task, self._started = asyncio.current_task(), time.perf_counter()
         self.run.activity.enter(self)
-        self._outer = _lane.get()
-        _lane.set(_Lane(self, self.task, self.key))
+        self._outer = current_lane.get()
+        current_lane.set(Lane(self, self.task, self.key))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         self.run.activity.leave(self)
         if kind is not GeneratorExit:  # which comes from the garbage collector, in any context
-            _lane.set(self._outer)
-        if isinstance(error, asyncio.CancelledError) and self.kind in _CANCELLED_WHOLE:
-            self.cancelled(error)
-        if error and isinstance(error, Exception | asyncio.CancelledError):
+            current_lane.set(self._outer)
+        if error is None:
+            return
+        if isinstance(error, asyncio.CancelledError):
+            if self.kind in _CANCELLED_WHOLE:
+                self.cancelled(error)
+            if self.parent and self.parent._loose_ends:
+                self.parent._loose_ends.note_cuts(self, self._asked and (self.name, self._asked[1]))
+        if isinstance(error, Exception | asyncio.CancelledError):
             self.run.write_history.given_up.add(self.key)
-        if isinstance(error, asyncio.CancelledError) and self.parent:
-            self.parent._note_cuts(self)
 
-    def _note_cuts(self, at: Scope | None = None) -> None:
-        """Note where each block was cut, when that is first seen. None is at no later call."""
-        for key, block in self._blocks:
-            if block.is_being_cut and (at is None or at.task is block.task):
-                later = (at.name, at._asked[1]) if at and at._asked and at.key != key else None
-                self._cut_at.setdefault(key, later)
+    @property
+    def loose_ends(self) -> LooseEnds:
+        self._loose_ends = self._loose_ends or LooseEnds(self.run, self)
+        return self._loose_ends
 
     @property
     def is_message(self) -> bool:
@@ -186,7 +183,8 @@ class Scope:
 
     def _event(self, kind: Any, data: Json) -> Event:
         assert self.parent
-        self.parent.open()
+        if not self.parent._is_open:
+            self.parent.open()
         data = {"name": self.name, "by": self.by, **data}
         return Event(kind.kind, self.key, self.parent.key, time.time(), data)
 
@@ -213,7 +211,7 @@ class Scope:
             lane = self._asked[0]
             branches = lane.branches
             if asyncio.current_task() is not lane.task:  # it was given to a task of its own
-                branches += lane.start_branch([self], is_one_tool_call=self.kind == "tool")
+                branches += lane.scope._start_branch([self], is_one_tool_call=self.kind == "tool")
             if branches:
                 self._tasks += tuple(branch.task for branch in branches)
         if not replay.known:
@@ -244,6 +242,27 @@ class Scope:
         run.failures.note(error, [*raised["causes"], self.key])
         raise error
 
+    def _start_branch(self, calls: list[Any], is_one_tool_call: bool = False) -> tuple[Branch, ...]:
+        """Tell this call and those around it that the current task is a branch, if it can write."""
+        task = asyncio.current_task()
+        if not task or self.no_writes:
+            return ()
+        branch = Branch(task, calls, is_one_tool_call, bool(self._halt()) and may_write(task))
+        for scope in self.outwards():
+            if scope.parent:
+                scope.loose_ends.branches.append(branch)
+        return (branch,)
+
+    def start_write(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Give this call, a write, a task of its own. No call around it ends before that does."""
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        _, *callers, _ = self.outwards()
+        for writes in (self.run.writing, *(caller.loose_ends.writes for caller in callers)):
+            writes.add(task)
+            task.add_done_callback(writes.discard)
+        return task
+
     def note_blocks(self) -> None:
         """Find the timeouts and tasks around this call, which writes. It must be about to wait."""
         task, scopes = asyncio.current_task(), list(self.outwards())
@@ -256,8 +275,8 @@ class Scope:
                     blocks += blocks_around(scope.task, scopes[-1].task, is_tool=False)
             self.run.write_history.blocks[self.key] = blocks
             for scope in scopes[1:-1]:
-                scope._note_cuts()
-                scope._blocks += [(self.key, block) for block in blocks if block.goes_on]
+                scope.loose_ends.note_cuts()
+                scope.loose_ends.blocks += [(self.key, block) for block in blocks if block.goes_on]
 
         self.run.loop.call_soon(note)
 
@@ -303,8 +322,9 @@ class Scope:
     ) -> None:
         """Commit this call's result."""
         run = self.run
-        while self.writing:  # a result would hide from a resumed run the write that is still open
-            await asyncio.wait(run.writing, return_when=asyncio.FIRST_COMPLETED)
+        # A result would hide from a resumed run a write inside that is still open.
+        while self._loose_ends and self._loose_ends.writes:
+            await asyncio.wait(self._loose_ends.writes)
         if self._is_open:  # code in here may have swallowed a stop, and made up a value
             (self.parent if self.catcher is self and self.parent else self).raise_if_halted()
         if run.replay.order.under_way:
@@ -353,11 +373,8 @@ class Scope:
         await run.replay.caught_up()
         await self._end_alone()
         # A recorded exception would hide from a resumed run the branches that outlive this call.
-        outlived = any(
-            not branch.task.done() or (run.wrote and branch.may_be_unfinished)
-            for branch in self._branches
-        ) or (self.starts_tasks and self._tasks_that_may_write())
-        if outlived or self.writing or run.is_ending or self._halt():
+        outlived = self._loose_ends and self._loose_ends.outlive_an_exception()
+        if outlived or run.is_ending or self._halt():
             return run.failures.note(error, causes)
         text = bounded(secrets.mask(f"{type(error).__name__}: {error}"), 8_000)
         seconds = round(time.perf_counter() - self._started, 4)
@@ -369,65 +386,24 @@ class Scope:
         run = self.run
         if self.kind in ("flow", "step") and others_are_ready():
             # So that a task which was started and never awaited is seen.
-            await (let_others_run() if self.starts_tasks else asyncio.sleep(0))
-        if self._may_be_unfinished:
-            trouble = await self._see_through(self.limits.tool_seconds or TOOL_SECONDS)
+            starts_tasks = self._loose_ends and self._loose_ends.starts_tasks
+            await (let_others_run() if starts_tasks else asyncio.sleep(0))
+        if self._loose_ends and self._loose_ends.may_be_unfinished:
+            trouble = await self._loose_ends.see_through(self.limits.tool_seconds or TOOL_SECONDS)
             self.raise_if_halted()
             if trouble:
                 findings = {"returned": jsonable(value)}
                 self.stop(Halt(f"{self.name} returned. {trouble}", "unfinished", findings=findings))
-        if self.is_message and run.replay.unmatched:
+        if run.replay.unmatched and self.is_message:
             await run.require_recorded_writes()
 
-    async def left_unfinished(self) -> str:
-        """After a hand-off that this call has caught: which branch has writes left to make."""
-        going = self._tasks_that_may_write()  # the hand-off ends each at its next call
-        for branch in self._branches:
-            branch.came_too_late |= branch.task in going or left_by_gather(branch.task, self.halt)
-        if self.starts_tasks:
-            await let_others_run()
-        return await self._see_through(0) if self._may_be_unfinished else ""
-
-    async def _see_through(self, seconds: float) -> str:
-        run, writing, expected = self.run, self._writes_under_way, self._tasks_that_may_write
-        trouble = await see_through(
-            self._branches, run.events, seconds, run.replay, writing, expected
-        )
-        moved_on = {key for key, call in self._cut_at.items() if call}
-        return trouble or cut_short(self._blocks, run.events, moved_on)
-
-    @property
-    def _may_be_unfinished(self) -> bool:
-        if not (self._branches or self._blocks or self.starts_tasks):
-            return False
-        return (
-            any(branch.may_be_unfinished for branch in self._branches)
-            or any(block.was_cut_short for _, block in self._blocks)
-            or bool(self._tasks_that_may_write())
-        )
-
-    def _tasks_that_may_write(self) -> list[asyncio.Task[Any]]:
-        """Those that code in here has left going, even if they have made no call yet."""
-        if self.no_writes:
-            return []
-        tasks = {branch.task for branch in self._branches}
-        for task in asyncio.all_tasks() if self.starts_tasks else ():
-            lane = _lane_of(task)
-            if lane and not lane.scope.no_writes and self in lane.scope.outwards():
-                tasks.add(task)
-        tasks -= {self.task, *self.run.writing}
-        return [
-            task for task in tasks if not (task.done() or task.cancelling()) and may_write(task)
-        ]
-
-    def _writes_under_way(self) -> Collection[asyncio.Task[Any]]:
-        return self.run.writing if self.writing else ()
-
-    async def timed(self, body: Callable[[], Awaitable[T]]) -> T:
+    def timed(self, body: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         """Run the body within this scope's own limit on seconds, if it has one."""
-        run, seconds = self.run, self.budget.limits.seconds
-        if seconds is None:
-            return await body()
+        seconds = self.budget.limits.seconds
+        return body() if seconds is None else self._within(seconds, body)
+
+    async def _within(self, seconds: float, body: Callable[[], Awaitable[T]]) -> T:
+        run = self.run
         deadline = seconds + (run.replay.began.get(self.key, run.clock) if self.parent else 0)
         alarm: asyncio.TimerHandle
 
@@ -459,10 +435,6 @@ class Scope:
         self.catcher.halt = self.catcher.halt or halt
         raise self.catcher.halt
 
-    def catch_hand_offs(self) -> None:
-        """Make a hand-off inside end this scope, and not the run."""
-        self.catcher = self
-
     def raise_if_halted(self) -> None:
         if self.shielded:
             return
@@ -480,94 +452,37 @@ class Scope:
         return halt
 
 
-_NO_BUDGET = Budget(UNSET, 0, SpendingCap())
-
-
-@dataclass(slots=True)
-class _Lane:
-    """The calls that one task makes in one scope. They come in program order, so can be counted."""
-
-    scope: Scope
-    task: asyncio.Task[Any] | None
-    seed: str
-    branches: tuple[Branch, ...] = ()  # its task, and those that started it, within the scope
-    outer: tuple[str, ...] = ()  # the seeds of the lanes that it branched from
-    counts: dict[str, int] = field(default_factory=dict)
-
-    def take(self, *parts: str) -> str:
-        first = digest(self.seed, *parts)
-        count = self.counts[first] = self.counts.get(first, 0) + 1
-        return first if count == 1 else digest(first, count)
-
-    def branch(self, task: asyncio.Task[Any] | None, *first_call: str) -> _Lane:
-        run, (key, traits) = self.scope.run, describe(task)
-        run.replay.order.branched = True
-        branches, outer = self.branches + self.start_branch([]), (*self.outer, self.seed)
-        if not traits or run.closed:
-            return _Lane(self.scope, task, self.take("branch", key, *first_call), branches, outer)
-        group = digest(self.seed, "like", key, *first_call)
-        number, new = run.branches.number(group, traits)
-        if new:
-            run.mark(Branched, group=group, number=number, traits=traits)
-        return _Lane(self.scope, task, digest(group, number), branches, outer)
-
-    def start_branch(self, calls: list[Any], is_one_tool_call: bool = False) -> tuple[Branch, ...]:
-        """Tell the scopes around that the current task is a branch, unless it cannot write."""
-        task = asyncio.current_task()
-        if not task or self.scope.no_writes:
-            return ()
-        branch = Branch(task, calls, is_one_tool_call)
-        branch.came_too_late = bool(self.scope._halt()) and may_write(task)
-        for scope in self.scope.outwards():
-            if scope.parent:
-                scope._branches.append(branch)
-        return (branch,)
-
-
-_lane: ContextVar[_Lane | None] = ContextVar("turnout_lane", default=None)
-
-
-def _lane_of(task: asyncio.Task[Any]) -> _Lane | None:
-    """Before Python 3.12, only the future that a task waits for knows the task's context."""
-    if sys.version_info >= (3, 12):
-        return task.get_context().get(_lane)
-    for wake, context in getattr(getattr(task, "_fut_waiter", None), "_callbacks", None) or ():
-        if getattr(wake, "__self__", None) is task:
-            return cast(_Lane | None, context.get(_lane))
-    return None
-
-
 def current() -> Scope | None:
     """The call that this code is running in, if any."""
-    lane = _lane.get()
+    lane = current_lane.get()
     return lane.scope if lane else None
 
 
 def never_replay_inside(scope: Scope) -> None:
     """What a write, its check or its reconcile reads must be the world as it is now."""
-    if (lane := _lane.get()) and scope.run.replay.known:
+    if (lane := current_lane.get()) and scope.run.replay.known:
         lane.seed = digest(scope.key, scope.run.replay.known)
 
 
 def child(kind: str, name: str, identity: str, by: str = "code") -> Scope:
     """The scope of a new call. Take it when the call is made, not when it is first awaited."""
-    lane = _lane.get()
+    lane = current_lane.get()
     assert lane, "not in a run"
-    if asyncio._get_running_loop() is not lane.scope.run.loop:
-        caller = lane.scope.name
-        lane.scope.run.abort(SetupError(f"{caller} calls {name}. Make it async, and await that."))
-    if secrets.STARS in identity and "cwd" not in lane.scope.run.events[0].data:  # a format 1 run
+    caller: Scope = lane.scope
+    run = caller.run
+    if asyncio._get_running_loop() is not run.loop:
+        run.abort(SetupError(f"{caller.name} calls {name}. Make it async, and await that."))
+    if run.replay.is_format_1:
         identity = secrets.as_in_format_1(identity)
-    task = asyncio.current_task()
-    if task is not lane.task:
-        lane = lane.branch(task, name, identity)
-        _lane.set(lane)
-    scope = Scope(lane.scope.run, lane.scope, lane.take(kind, name, identity), kind, name, by)
+    if (task := asyncio.current_task(run.loop)) is not lane.task:
+        current_lane.set(lane := lane.branch(run, task, name, identity))
+        lane.branches += caller._start_branch([])
+    scope = Scope(run, caller, lane.take(kind, name, identity), kind, name, by)
     scope._asked = lane, identity
-    for key, call in lane.scope._cut_at.items():
+    for key, call in caller._loose_ends.cut_at.items() if caller._loose_ends else ():
         if call == (name, identity):
-            lane.scope._cut_at[key] = None
-    if (handled := sys.exception()) and handled is not scope.run.write_history.handled_outside:
+            caller.loose_ends.cut_at[key] = None
+    if (handled := sys.exception()) and handled is not run.handled_outside:
         scope.in_handler = scope.in_handler or lane.seed
     for branch in lane.branches:
         branch.calls.append(scope)

@@ -4,125 +4,132 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 from turnout.journal.events import Gated, Intended, ToolEnded, each
 from turnout.journal.records import Event
-from turnout.runtime.engine.blocks import Block
+from turnout.runtime.engine.activity import ActiveCall
+from turnout.runtime.engine.blocks import Block, is_awaited_by, left_by_gather
 from turnout.runtime.engine.exceptions import Rejected
-from turnout.runtime.engine.replay.replay import Replay
+from turnout.runtime.engine.lanes import Branch, lane_of
+from turnout.runtime.engine.reach import may_write
+from turnout.runtime.engine.replay.order import let_others_run
+from turnout.runtime.engine.run import Run
 from turnout.text import call_text
 
 
-class _Call(Protocol):
-    """What this module needs to know about a `Scope`."""
+class LooseEnds:
+    """What the code inside one call has started, at any depth, and might not see to its end."""
 
-    key: str
+    def __init__(self, run: Run, call: ActiveCall) -> None:
+        self._run, self._call = run, call
+        self.branches: list[Branch] = []
+        self.writes: set[asyncio.Task[Any]] = set()  # that are under way or waiting
+        self.blocks: list[tuple[str, Block]] = []  # around each write, with the write's key
+        self.starts_tasks = False  # whether the code may leave going a task that makes no call
+        # By a write's key, the call at which its block was cut short, until that is asked again.
+        self.cut_at: dict[str, tuple[str, str] | None] = {}
 
+    def note_cuts(self, at: ActiveCall | None = None, call: tuple[str, str] | None = None) -> None:
+        """Note where each block was cut, when that is first seen. None is at no later call."""
+        for key, block in self.blocks:
+            if block.is_being_cut and (at is None or at.task is block.task):
+                self.cut_at.setdefault(key, call if at and at.key != key else None)
 
-def is_awaited_by(function: str, task: asyncio.Task[Any]) -> bool:
-    """Whether this function of asyncio is waiting for a task. Only the task's callbacks tell."""
-    callbacks = getattr(task, "_callbacks", None) or ()
-    return any(getattr(fn, "__qualname__", "").startswith(f"{function}.") for fn, _ in callbacks)
-
-
-@dataclass(eq=False, slots=True)
-class Branch:
-    """A task that the flow started, with the calls that it and its own tasks have made."""
-
-    task: asyncio.Task[Any]
-    calls: list[_Call] = field(default_factory=list)
-    is_one_tool_call: bool = False  # as in `create_task(refund(...))`, which cannot be part-way
-    came_too_late: bool = False  # it can write, and a hand-off came before it was done
-
-    @property
-    def is_gathered(self) -> bool:
-        """Whether `gather` was given it. When one task raises, `gather` leaves the rest going."""
-        return is_awaited_by("gather", self.task)
-
-    @property
-    def failed_unseen(self) -> bool:
-        """Whether it raised an exception that no code has retrieved."""
-        return bool(getattr(self.task, "_log_traceback", False))
+    def outlive_an_exception(self) -> bool:
+        """Whether any of them goes on after the call has raised."""
+        wrote = self._run.wrote
+        return (
+            any(not b.task.done() or (wrote and b.may_be_unfinished) for b in self.branches)
+            or bool(self.starts_tasks and self._tasks_that_may_write())
+            or bool(self.writes)
+        )
 
     @property
     def may_be_unfinished(self) -> bool:
-        task = self.task
-        return not task.done() or task.cancelled() or self.failed_unseen or self.came_too_late
+        return (
+            any(branch.may_be_unfinished for branch in self.branches)
+            or any(block.was_cut_short for _, block in self.blocks)
+            or bool(self._tasks_that_may_write())
+        )
 
+    async def left_by_hand_off(self) -> str:
+        """After a hand-off that the call has caught: which branch has writes left to make."""
+        going, halt = self._tasks_that_may_write(), self._call.halt
+        for branch in self.branches:  # the hand-off ends each at its next call
+            branch.came_too_late |= branch.task in going or left_by_gather(branch.task, halt)
+        if self.starts_tasks:
+            await let_others_run()
+        return await self.see_through(0) if self.may_be_unfinished else ""
 
-async def see_through(
-    branches: Sequence[Branch],
-    events: Sequence[Event],
-    seconds: float,
-    replay: Replay,
-    writing: Callable[[], Collection[asyncio.Task[Any]]],
-    yet_to_write: Callable[[], Collection[asyncio.Task[Any]]],
-) -> str:
-    """Let the branches that write finish. Returns why a person is needed, or "".
+    async def see_through(self, seconds: float) -> str:
+        """Let the branches that write finish. Returns why a person is needed, or ""."""
+        branches, events = self.branches, self._run.events
+        # When one task of a `gather` raises, the rest are left going.
+        gathered = {b for b in branches if not b.task.done() and is_awaited_by("gather", b.task)}
+        await self._run.replay.caught_up()  # a branch may have yet to come back to its writes
+        deadline = time.monotonic() + seconds
+        while True:
+            writes, left = _last_writes(events), deadline - time.monotonic()
+            wrote = {b: w for b in branches if (w := _last_write(b, writes))}
+            going = [branch.task for branch in {*gathered, *wrote} if not branch.task.done()]
+            going += (expected := self._tasks_that_may_write())
+            if left <= 0 or not (going or self.writes):
+                break
+            until = asyncio.ALL_COMPLETED if going else asyncio.FIRST_COMPLETED
+            await asyncio.wait(going or self.writes, timeout=left, return_when=until)
+        later = f" {seconds:g} seconds later" if seconds else ""
+        for branch, (write, happened) in wrote.items():
+            task, call = branch.task, call_text(write.name, write.data["arguments"])
+            part_way = happened and not branch.is_one_tool_call
+            if not task.done():
+                if part_way:
+                    return f"A branch was still going{later}, after {call}."
+            elif task.cancelled():
+                if part_way and not _was_retried(write, events):
+                    return f"A branch was cancelled after {call}, and may have had more to do."
+            elif branch.failed_unseen or branch in gathered:
+                error = task.exception()
+                if error and (part_way or not isinstance(error, Rejected)):  # else a person knows
+                    raised = f"{type(error).__name__}: {error}"
+                    return f"A branch asked for {call}, and then raised {raised}"
+        late = [*expected, *(branch.task for branch in branches if branch.came_too_late)]
+        # One tool call is not part-way. It goes on if it has begun, or else a hand-off ends it.
+        single = {branch.task for branch in branches if branch.is_one_tool_call}
+        if late := [task for task in late if task not in single]:
+            name = getattr(late[0].get_coro(), "__name__", "")
+            return f"The task {name}, which can write, was still going{later}."
+        return self._cut_short(writes)
 
-    `writing` gives the writes under way, which may not have reached the journal yet.
-    `yet_to_write` gives the tasks whose code can reach a write.
-    """
-    gathered = {branch for branch in branches if not branch.task.done() and branch.is_gathered}
-    await replay.caught_up()  # a resumed run's branches may not have come back to their writes yet
-    deadline = time.monotonic() + seconds
-    while True:
-        writes, left = _last_writes(events), deadline - time.monotonic()
-        wrote = {b: w for b in branches if (w := _last_write(b, writes))}
-        going = [branch.task for branch in {*gathered, *wrote} if not branch.task.done()]
-        going += (expected := yet_to_write())
-        if left <= 0 or not (going or writing()):
-            break
-        until = asyncio.ALL_COMPLETED if going else asyncio.FIRST_COMPLETED
-        await asyncio.wait(going or writing(), timeout=left, return_when=until)
-    later = f" {seconds:g} seconds later" if seconds else ""
-    for branch, (write, happened) in wrote.items():
-        task, call = branch.task, call_text(write.name, write.data["arguments"])
-        part_way = happened and not branch.is_one_tool_call
-        if not task.done():
-            if part_way:
-                return f"A branch was still going{later}, after {call}."
-        elif task.cancelled():
-            if part_way and not _was_retried(write, events):
-                return f"A branch was cancelled after {call}, and may have had more to do."
-        elif branch.failed_unseen or branch in gathered:
-            error = task.exception()
-            if error and (part_way or not isinstance(error, Rejected)):  # else a person knows
-                return f"A branch asked for {call}, and then raised {type(error).__name__}: {error}"
-    late = [*expected, *(branch.task for branch in branches if branch.came_too_late)]
-    # One tool call is not part-way. It goes on if it has begun, and a hand-off calls it off if not.
-    single = {branch.task for branch in branches if branch.is_one_tool_call}
-    if late := [task for task in late if task not in single]:
-        name = getattr(late[0].get_coro(), "__name__", "")
-        return f"The task {name}, which can write, was still going{later}."
-    return ""
-
-
-def cut_short(
-    blocks: Sequence[tuple[str, Block]], events: Sequence[Event], moved_on: Collection[str]
-) -> str:
-    """Why a person is needed, if a timeout came after a write and before the end of its block.
-
-    Args:
-        moved_on: The writes after which the call that timed out was never asked for again. What
-            looked like a retry of one may then have been the next item's own write.
-    """
-    if keys := [key for key, block in blocks if block.was_cut_short]:
-        writes = _last_writes(events)
-        for key in filter(writes.__contains__, reversed(keys)):
-            write, happened = writes[key]
+    def _cut_short(self, writes: dict[str, tuple[Event, bool]]) -> str:
+        """Why a person is needed, if a block was cut after a write and before its own end."""
+        for key, block in reversed(self.blocks):
+            if not (block.was_cut_short and key in writes and writes[key][1]):
+                continue
+            write = writes[key][0]
             call = call_text(write.name, write.data["arguments"])
-            if happened and not _was_retried(write, events):
+            if not _was_retried(write, self._run.events):
                 return f"Its code was cut short after {call}, and may have had more to do."
-            if happened and key in moved_on:
+            if self.cut_at.get(key):  # what looked like a retry may be the next item's own write
                 return (
                     f"Its code was cut short after {call}. The same call came again and was not "
                     "made, since it looked like a retry, but the code then went another way."
                 )
-    return ""
+        return ""
+
+    def _tasks_that_may_write(self) -> list[asyncio.Task[Any]]:
+        """Those that the code has left going, even if they have made no call yet."""
+        if self._call.no_writes:
+            return []
+        tasks = {branch.task for branch in self.branches}
+        for task in asyncio.all_tasks() if self.starts_tasks else ():
+            lane = lane_of(task)
+            if lane and not lane.scope.no_writes and self._call in lane.scope.outwards():
+                tasks.add(task)
+        going = (task for task in tasks if not (task.done() or task.cancelling()))
+        others = (t for t in going if t is not self._call.task and t not in self._run.writing)
+        return list(filter(may_write, others))
 
 
 def _was_retried(write: Event, events: Sequence[Event]) -> bool:

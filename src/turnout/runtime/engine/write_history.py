@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import sys
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Context, Decimal, InvalidOperation
@@ -23,7 +22,7 @@ from turnout.journal.events import (
     ToolEnded,
 )
 from turnout.journal.once_per import fold, plain_number
-from turnout.journal.records import Event, Item, Json
+from turnout.journal.records import Event, Json
 from turnout.runtime.engine.blocks import Block
 
 _HUGE = Decimal("1e100")
@@ -68,7 +67,7 @@ class WriteHistory:
     Each event is read once, when a gate first needs it. A run with no writes pays nothing.
     """
 
-    def __init__(self, events: Sequence[Event], items: Sequence[Item]) -> None:
+    def __init__(self, events: Sequence[Event]) -> None:
         self._events, self._read = events, 0
         self._counted: dict[str, tuple[str, Json]] = {}  # made, under way or waiting, by scope
         self._totals: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
@@ -83,7 +82,6 @@ class WriteHistory:
         self.given_up: set[str] = set()  # calls that raised or were cancelled in this process
         self.blocks: dict[str, list[Block]] = {}  # around each call that writes, by scope
         self.retried: set[str] = set()  # the ids of writes that a later call has taken over
-        self.handled_outside = sys.exception()  # by the code that started the run
         self._made: dict[str, list[Made]] = defaultdict(list)  # by call
         self._shown: set[str] = set()  # the scopes of the writes that a person was asked about
         self.refused: set[str] = set()  # calls that have ended with an error
@@ -96,11 +94,6 @@ class WriteHistory:
         self._in_handler: dict[str, int] = {}  # by lane, its last write in handling an exception
         self.under_way: dict[tuple[object, str], Callable[[], bool]] = {}
         """By the task that asked for a write and by call, whether that write has begun."""
-        self.settled: dict[str, list[Item]] = defaultdict(list)
-        """The unknown outcomes that have been decided, by scope."""
-        for item in items:
-            if item.kind == "unknown" and item.decision:
-                self.settled[item.details["key"]].append(item)
 
     def total(self, tool: str, argument: str, but: str) -> Decimal:
         """The sum of an argument over a tool's writes, leaving out the one with this scope key."""

@@ -54,7 +54,7 @@ class Approval:
         """Recorded decisions stand, whatever the gate would say today."""
         for gate in self.run.replay.gates.get(self.scope.key, ()):
             await self._obey(gate)
-        for item in self.run.write_history.settled.get(self.scope.key, ()):
+        for item in self.run.settled.get(self.scope.key, ()):
             if item.decision and item.id not in self.run.replay.decisions:
                 self._note_decision(item.id, item.decision)
 

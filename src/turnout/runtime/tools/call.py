@@ -142,20 +142,8 @@ class Invocation:
             raise
         write = WriteCall(tool, policy, scope, arguments, self._returns)
         write.approval.may_be_a_retry = self._retries.doubt
-        task = asyncio.create_task(self._see_through(write, unheard))
+        task = scope.start_write(self._see_through(write, unheard))
         self._retries.begin(task, lambda: write.must_finish)
-        callers = list(scope.outwards())[1:]
-
-        def done(task: asyncio.Task[Json]) -> None:
-            for caller in callers:
-                caller.writing -= 1
-            run.writing.discard(task)
-            _ = task.cancelled() or task.exception()
-
-        for caller in callers:
-            caller.writing += 1
-        run.writing.add(task)
-        task.add_done_callback(done)
         return write, task
 
     async def _see_through(self, write: WriteCall, unheard: list[str]) -> Json:

@@ -16,6 +16,7 @@ from turnout.journal.events import (
     Opened,
     Reopened,
     Stopped,
+    start_of,
     usage_of,
 )
 from turnout.journal.records import Event, Json
@@ -43,6 +44,7 @@ class RecordedCalls:
         self.not_renamed: set[str] = set()
         self.reached: set[str] = set()  # calls that the code has come back to
         self.known = len(events) - 1  # 0 in a new run, and more each time that it is taken up
+        self.is_format_1 = "cwd" not in start_of(events)  # whose keys spell a secret as stars
         self.clock = 0.0  # working time so far
         self.latest: list[tuple[Event, float]] = []  # since the last answer, with their clock
         last = events[0].at
