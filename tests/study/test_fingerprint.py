@@ -111,3 +111,14 @@ def test_an_import_inside_a_function_is_followed_through_the_user_s_files(tmp_pa
     before = fingerprint(design)
     (tmp_path / "limits.py").write_text("import rules\nMOST = 60")
     assert fingerprint(design) != before
+
+
+def test_a_library_in_another_environment_counts_by_name_alone(tmp_path, monkeypatch):
+    (packages := tmp_path / "site-packages").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    code = f"import {fingerprint.__module__} as f, vendor; print(f.fingerprint(vendor.answer))"
+    hashes = set()
+    for answer in ("1", "1000"):
+        (packages / "vendor.py").write_text(f"def answer():\n    return {answer}")
+        hashes.add(subprocess.check_output([sys.executable, "-c", code]))
+    assert len(hashes) == 1

@@ -31,6 +31,8 @@ _VALUE_MODULES = ("decimal", "datetime", "fractions", "uuid", "typing", "types",
 LIBRARIES = (
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     site.getusersitepackages(),
+    # An environment can also see another's packages, as with --system-site-packages.
+    *(folder for folder in sys.path if folder.endswith(("site-packages", "dist-packages"))),
     str(Path(__file__).parents[2]) + "/",
     "<frozen",
 )
