@@ -8,8 +8,9 @@ from programs.check import Difference, Tally
 from programs.generate import generate
 from programs.processes import install
 from turnout.journal.store import open_journal
-from turnout.runtime.engine import unfinished, values
+from turnout.runtime.engine import unfinished
 from turnout.runtime.engine.replay.recorded_calls import RecordedCalls
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.tools import retries
 
 SEEDS = {"sqlite": range(250), "postgres": range(250, 280)}
@@ -54,7 +55,7 @@ def replay_no_timeouts(monkeypatch):
 
 
 def restore_no_types(monkeypatch):
-    monkeypatch.setattr(values.Codec, "load", lambda self, stored: stored["value"])
+    monkeypatch.setattr(Codec, "load", lambda self, stored: stored["value"])
 
 
 def know_no_retries(monkeypatch):

@@ -31,7 +31,8 @@ from turnout.runtime.engine.result import Result
 from turnout.runtime.engine.schemas import problems
 from turnout.runtime.engine.scope import Scope, child, current
 from turnout.runtime.engine.signatures import A, AnyContext, Decorated, MadeFrom, P, Q, T_co
-from turnout.runtime.engine.values import Codec, identity, preview
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import identity, preview
 from turnout.runtime.runs.design import Design, RunOptions, Stream
 
 T = TypeVar("T")

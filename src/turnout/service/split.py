@@ -18,7 +18,8 @@ from turnout.journal.store import open_journal
 from turnout.runtime.engine.result import Result
 from turnout.runtime.engine.run import Options
 from turnout.runtime.engine.scope import Scope, current
-from turnout.runtime.engine.values import Codec, digest
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import digest
 from turnout.runtime.flow import as_design
 from turnout.runtime.runs import start as runs
 from turnout.runtime.runs.design import Design, RunOptions

@@ -28,8 +28,9 @@ from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
 from turnout.runtime.engine.result import Result
 from turnout.runtime.engine.run import Options
+from turnout.runtime.engine.stored.codec import Codec, on_stored
 from turnout.runtime.engine.threads import awaited
-from turnout.runtime.engine.values import Codec, identity, on_stored
+from turnout.runtime.engine.values import identity
 from turnout.runtime.flow import as_design
 from turnout.runtime.runs import start as runs
 from turnout.runtime.runs.design import Design

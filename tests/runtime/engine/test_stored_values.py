@@ -41,7 +41,7 @@ from pydantic import (
 from turnout import Agent, Result, SetupError, approve, flow, secrets, step, tool
 from turnout.models.messages import Attachment
 from turnout.runtime.engine.run import Exchange
-from turnout.runtime.engine.values import Codec
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.study.differences import difference
 from turnout.testing import ScriptedModel, call
 

@@ -21,8 +21,9 @@ from turnout.models.model import ModelLike, Price, price_of
 from turnout.models.providers.faults import Fault
 from turnout.runtime.engine.exceptions import Halt
 from turnout.runtime.engine.scope import Scope, current
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.threads import awaited
-from turnout.runtime.engine.values import Codec, as_text, bounded
+from turnout.runtime.engine.values import as_text, bounded
 from turnout.runtime.runs.design import Design
 
 __all__ = ["outside"]

@@ -16,8 +16,9 @@ from turnout.runtime.agents.subagent import Subagent, helper_tool
 from turnout.runtime.engine.function import UserFunction
 from turnout.runtime.engine.limits import AGENT_TURNS, Limits
 from turnout.runtime.engine.scope import Scope, child, current
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.transcript import conversation
-from turnout.runtime.engine.values import Codec, identity
+from turnout.runtime.engine.values import identity
 from turnout.runtime.read_ahead import ReadAhead
 from turnout.runtime.runs.design import Design
 from turnout.runtime.tools.tool import Tool

@@ -16,7 +16,8 @@ from turnout.errors import SetupError
 from turnout.models.answers import whole_characters
 from turnout.models.messages import Attachment, Message, Schema, ToolCall
 from turnout.runtime.engine.schemas import json_schema, problems
-from turnout.runtime.engine.values import Codec, as_text, for_model, jsonable
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import as_text, for_model, jsonable
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 

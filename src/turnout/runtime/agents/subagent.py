@@ -10,8 +10,8 @@ from turnout.journal.events import Intended, Opened, ToolEnded, each
 from turnout.journal.records import Event
 from turnout.runtime.engine.exceptions import Halt, ToolError
 from turnout.runtime.engine.scope import Scope, child, current
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.stored_names import hash_as
-from turnout.runtime.engine.values import Codec
 from turnout.runtime.flow import attempt
 from turnout.runtime.tools.tool import Tool
 

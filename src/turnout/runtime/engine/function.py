@@ -18,8 +18,8 @@ from turnout.runtime.engine.exits import is_shutdown
 from turnout.runtime.engine.hints import context_class, local_names, resolve
 from turnout.runtime.engine.reach import starts_tasks
 from turnout.runtime.engine.scope import Context, Scope
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.threads import awaited, in_thread
-from turnout.runtime.engine.values import Codec
 
 MOST_YIELDED = 1_000_000
 

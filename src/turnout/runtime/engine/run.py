@@ -28,7 +28,7 @@ from turnout.runtime.engine.limits import RUN_TURNS, Limits, Stopwatch, run_turn
 from turnout.runtime.engine.replay.failures import Failures
 from turnout.runtime.engine.replay.replay import Replay
 from turnout.runtime.engine.stand_in import StandIn
-from turnout.runtime.engine.values import Codec
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.write_history import WriteHistory
 from turnout.text import call_text
 
@@ -218,7 +218,7 @@ class Run:
             return codec.load(stored)
         except SetupError as error:
             self.abort(error)
-        except (ValueError, LookupError, AttributeError) as error:
+        except ValueError as error:
             self.abort(
                 SetupError(
                     f"Run {self.record.id} recorded a value that no longer fits its type: {error}\n"

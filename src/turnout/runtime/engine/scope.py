@@ -24,8 +24,9 @@ from turnout.runtime.engine.replay.renames import NewCall
 from turnout.runtime.engine.replay.stored_errors import restore_error, store_error
 from turnout.runtime.engine.run import Exchange, Run
 from turnout.runtime.engine.spending import SpendingCap
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.unfinished import LooseEnds
-from turnout.runtime.engine.values import Codec, bounded, digest, jsonable
+from turnout.runtime.engine.values import bounded, digest, jsonable
 
 T = TypeVar("T")
 Fields = ParamSpec("Fields")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from turnout.journal.records import Json
-from turnout.runtime.engine.values import Codec
+from turnout.runtime.engine.stored.codec import Codec
 
 ACKNOWLEDGED = "Done."  # what a model is told of a captured write that has no known result
 

@@ -71,6 +71,6 @@ def output_of(outcome: Json, design: Runnable[Any] | None) -> Any:
             return design.output_codec.load(outcome)
         except SetupError:  # it held a key that this process lacks, and code gets no mask
             raise
-        except (ValueError, LookupError, AttributeError):  # its type has changed since
+        except ValueError:  # its type has changed since
             return secrets.reveal(outcome["value"])
     return outcome["value"]

@@ -169,7 +169,7 @@ class Execution:
             try:
                 input = design.input_codec.load(conversation.messages[-1])
                 output = design.output_codec.load(conversation.outcomes[-1])
-            except (ValueError, LookupError, AttributeError, SetupError):
+            except (ValueError, SetupError):
                 return  # a replay will say what is wrong with them
             run.history = (*run.history[:-1], Exchange(input, output))
         kept_runs.keep(key_of(run.journal, run.record), self, has_tasks=self._main is not None)

@@ -21,7 +21,8 @@ from turnout.journal.store import Journal, Stored
 from turnout.runtime.engine.exceptions import Halt, StartOver, ToolError
 from turnout.runtime.engine.run import Options, Run
 from turnout.runtime.engine.scope import Scope
-from turnout.runtime.engine.values import Codec, jsonable
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import jsonable
 from turnout.runtime.runs.execute import Execution
 from turnout.runtime.runs.runnable import Runnable
 from turnout.text import call_text
@@ -147,7 +148,7 @@ async def rehearse(
     if len(stored.events) == 1:  # nothing has run, so there is nothing to come back to
         try:
             design.input_codec.load(first["input"])
-        except (ValueError, LookupError, AttributeError) as error:
+        except ValueError as error:
             return Rehearsal("stranded", secrets.mask(f"Its input no longer fits: {error}"))
         return Rehearsal("continues")
     options = replace(options, space="check", listen=None)

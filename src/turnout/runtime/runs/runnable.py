@@ -17,8 +17,8 @@ from turnout.runtime.engine.call_site import users_line
 from turnout.runtime.engine.limits import Limits
 from turnout.runtime.engine.run import Options, Run
 from turnout.runtime.engine.scope import Scope
+from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.threads import awaited
-from turnout.runtime.engine.values import Codec
 from turnout.runtime.runs.version import code_version
 
 T = TypeVar("T", covariant=True)

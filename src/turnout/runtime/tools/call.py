@@ -17,9 +17,10 @@ from turnout.runtime.engine.replay.stored_errors import restore_error, store_err
 from turnout.runtime.engine.run import log, observers
 from turnout.runtime.engine.scope import Scope
 from turnout.runtime.engine.stand_in import Call
+from turnout.runtime.engine.stored.codec import Codec, stored_text
 from turnout.runtime.engine.stored_names import READ_BODY, body_task
 from turnout.runtime.engine.threads import abandon
-from turnout.runtime.engine.values import Codec, as_text, bounded, for_model, jsonable, stored_text
+from turnout.runtime.engine.values import as_text, bounded, for_model, jsonable
 from turnout.runtime.tools.policy import AnyTool, WritePolicy
 from turnout.runtime.tools.retries import Retries
 from turnout.runtime.tools.write import WriteCall

@@ -20,7 +20,8 @@ from turnout.runtime.engine.limits import TOOL_FAILURES
 from turnout.runtime.engine.run import log
 from turnout.runtime.engine.scope import Scope, never_replay_inside
 from turnout.runtime.engine.stand_in import Call, StandIn
-from turnout.runtime.engine.values import Codec, as_text, digest, jsonable, whole_identity
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import as_text, digest, jsonable, whole_identity
 from turnout.runtime.tools.approval import Approval
 from turnout.runtime.tools.attempt import Ending, WriteAttempt, record
 from turnout.runtime.tools.policy import AnyTool, WritePolicy

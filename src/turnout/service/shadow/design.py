@@ -28,7 +28,8 @@ from turnout.runtime.engine.limits import Limits
 from turnout.runtime.engine.run import Options, Run, log
 from turnout.runtime.engine.scope import Scope, current
 from turnout.runtime.engine.stand_in import Call
-from turnout.runtime.engine.values import Codec, as_text, digest
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import as_text, digest
 from turnout.runtime.flow import as_design
 from turnout.runtime.runs import start as runs
 from turnout.runtime.runs.conversation import Conversation

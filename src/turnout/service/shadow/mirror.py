@@ -199,7 +199,7 @@ def _result(call: Call, made: Made) -> Any:
         raise kind(outcome["error"], retry=outcome["retry"])
     if call.returns is None:
         return outcome.get("text", outcome.get("value"))
-    with suppress(ValueError, LookupError, AttributeError):
+    with suppress(ValueError):
         if "value" in outcome:
             return call.returns.load(outcome)
     for reading in (value_of(outcome["text"]), outcome["text"]) if "text" in outcome else ():

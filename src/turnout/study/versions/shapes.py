@@ -166,7 +166,7 @@ SHAPES = {
     "runtime.engine.limits:Limits": _dataclass(
         "Limits", "turns dollars seconds repeats tool_failures tool_seconds result_tokens"
     ),
-    "runtime.engine.values:Codec": Shape("Codec", lambda c: _take(c, "_annotation _owner")),
+    "runtime.engine.stored.codec:Codec": Shape("Codec", lambda c: _take(c, "_annotation _owner")),
     "runtime.flow:Flow": Shape("Flow", lambda f: _decorated(f) | _take(f, _DESIGN), "ABCMeta"),
     "runtime.flow:Stage": Shape("Stage", lambda s: _decorated(s) | _take(s, "removable name")),
     "runtime.tools.gate:Above": Shape("Above", lambda gate: _take(gate, "limits")),

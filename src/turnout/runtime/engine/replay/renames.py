@@ -18,7 +18,8 @@ from typing import Any
 from turnout.errors import SetupError
 from turnout.journal.records import Event
 from turnout.runtime.engine.replay.recorded_calls import RecordedCalls
-from turnout.runtime.engine.values import Codec, as_text
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import as_text
 from turnout.text import value_of
 
 _ALIKE = 0.5  # the share of words that makes one prompt a rewording of this one and not of another
@@ -116,7 +117,7 @@ class Renames:
         try:
             if call.codec and result and "value" in result.data:
                 call.codec.load(result.data)
-        except (ValueError, LookupError, AttributeError, SetupError):
+        except (ValueError, SetupError):
             return False
         return True
 

@@ -14,7 +14,8 @@ from pydantic_core import PydanticCustomError
 
 from turnout.errors import SetupError
 from turnout.journal.records import Json
-from turnout.runtime.engine.values import Codec, bounded, jsonable
+from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import bounded, jsonable
 
 _ANY = Codec(Any, "An exception")
 _MOST_DEPTH = 5

@@ -1,1 +1,1 @@
-"""What `values.Codec` keeps beside a value's JSON, so that the value comes back exactly."""
+"""`Codec`, and what it keeps beside a value's JSON so that the value comes back exactly."""

@@ -24,10 +24,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from turnout import secrets
-
-
-class Unstorable(Exception):
-    """A value that would not come back as it is. The message says why."""
+from turnout.runtime.engine.values import Unstorable
 
 
 @dataclasses.dataclass(frozen=True)

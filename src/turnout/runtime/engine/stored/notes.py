@@ -20,8 +20,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from turnout.runtime.engine.stored.forms import Form, Reference, Unstorable, form_of
+from turnout.runtime.engine.stored.forms import Form, Reference, form_of
 from turnout.runtime.engine.stored.type_names import Classes
+from turnout.runtime.engine.values import Unstorable
 from turnout.secrets import REFERENCE
 
 _ADVICE = "Use JSON values, dataclasses or pydantic models"
