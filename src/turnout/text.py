@@ -6,7 +6,7 @@ import json
 import math
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from json import encoder
 from typing import Any
@@ -60,6 +60,16 @@ def value_of(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     return text
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Each text, number and boolean in a JSON value of any depth, in order."""
+    stack = [value]
+    while stack:
+        if isinstance(item := stack.pop(), dict | list):
+            stack += reversed(item.values() if isinstance(item, dict) else item)
+        elif item is not None:
+            yield str(item)
 
 
 def call_text(tool: str | None, arguments: dict[str, Any] | None) -> str:

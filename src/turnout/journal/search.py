@@ -9,11 +9,12 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from turnout.journal.database import Database, Transaction
+from turnout.text import texts_in
 
 _BATCH = 500  # runs in one read, so that a long search holds up nothing else
 _SEARCHED = {  # the fields of each kind of event
@@ -68,7 +69,7 @@ def _batch(
     wanted, numbers = _folded(text), [run[0] for run in runs]
 
     def holds(value: Any) -> bool:
-        return any(wanted in _folded(part) for part in _texts(value))
+        return any(wanted in _folded(part) for part in texts_in(value))
 
     found = {
         number
@@ -92,14 +93,6 @@ def _batch(
 
 def _folded(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
-            yield from _texts(part)
-    elif value is not None:
-        yield str(value)
 
 
 def _pattern(text: str) -> str:

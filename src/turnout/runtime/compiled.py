@@ -23,8 +23,6 @@ from turnout.runtime.read_ahead import call_key
 from turnout.runtime.sources import Seen, Source, parsed
 from turnout.runtime.tools.tool import Tool
 
-"""The step that journals what was compiled, for `turnout compile --check`."""
-
 # Recordings hash what a model is sent, so a change to these words makes them stale.
 RESULTS = "These calls were already made for you:"
 PROPOSAL = (

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeVar
 
 from turnout.journal.records import Json
 from turnout.runtime.engine.values import jsonable
-from turnout.text import call_text, text_of, value_of
+from turnout.text import call_text, text_of, texts_in, value_of
 
 T = TypeVar("T")
 Difference = Literal["writes", "hand_off", "output", "text"]
@@ -177,11 +177,7 @@ def _ids(write: Action) -> Json:
 
 
 def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _values(inner)
-    elif value is not None:
-        yield str(value).lower()
+    return map(str.lower, texts_in(value))
 
 
 def _is_id(name: str) -> bool:

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Any
+
+from turnout.text import texts_in
 
 
 class Every(Enum):
@@ -39,7 +41,7 @@ class Seen:
     @cached_property
     def text(self) -> str:
         """Its texts and numbers, a line each. JSON's escapes would hide the start of a word."""
-        return "\n".join(_leaves(self.value))
+        return "\n".join(texts_in(self.value))
 
     @cached_property
     def words(self) -> set[str]:
@@ -127,15 +129,6 @@ def parsed(result: Any) -> Any:
 def words(text: str) -> set[str]:
     """The words of three letters or more, without case or a plural s."""
     return {word.removesuffix("s") for word in re.findall(r"\w{3,}", text.casefold())}
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    stack = [value]
-    while stack:
-        if isinstance(item := stack.pop(), dict | list):
-            stack += reversed(_items(item, EACH))
-        elif item is not None:
-            yield str(item)
 
 
 def _items(value: Any, every: Every) -> list[Any]:

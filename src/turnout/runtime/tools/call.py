@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,12 +27,8 @@ from turnout.runtime.tools.write import WriteCall
 _LIVE = "live"  # the read's own value or the error's cause, which a replayed outcome lacks
 
 
-def from_code(tool: AnyTool, scope: Scope, arguments: Json | ToolError) -> Coroutine[Any, Any, Any]:
-    """A call for a flow or a step, which returns the tool's value or raises its error."""
-    return _value_of(tool, scope, Invocation(tool, scope, arguments))
-
-
-async def _value_of(tool: AnyTool, scope: Scope, call: Invocation) -> Any:
+async def value_of(tool: AnyTool, call: Invocation) -> Any:
+    """Make a call for a flow or a step: return the tool's value, or raise its error."""
     data = await call.make()
     if "error" in data:
         kind = Rejected if data.get("rejected") else ToolError
@@ -41,7 +36,7 @@ async def _value_of(tool: AnyTool, scope: Scope, call: Invocation) -> Any:
         error.tool = tool.name
         stored = data.get("cause") and _LIVE not in data
         raise error from restore_error(data["cause"]) if stored else data.get(_LIVE)
-    return data[_LIVE] if _LIVE in data else scope.run.decode(tool.function.result, data)
+    return data[_LIVE] if _LIVE in data else call.scope.run.decode(tool.function.result, data)
 
 
 class Invocation:

@@ -37,13 +37,8 @@ from turnout.runtime.engine.schemas import json_schema, problems
 from turnout.runtime.engine.scope import child, current
 from turnout.runtime.engine.signatures import Decorated, P, Q, T_co
 from turnout.runtime.engine.stored.type_names import classes_in
-from turnout.runtime.engine.values import (
-    as_text,
-    digest,
-    holds_stars,
-    identity,
-)
-from turnout.runtime.tools import call as tool_call
+from turnout.runtime.engine.values import as_text, digest, holds_stars, identity
+from turnout.runtime.tools.call import Invocation, value_of
 from turnout.runtime.tools.docstrings import Docs, read_docs
 from turnout.runtime.tools.gate import Above, Gate
 from turnout.runtime.tools.policy import WritePolicy
@@ -112,7 +107,7 @@ class Tool(Decorated[T_co, P], Bindable):
             # A write must be found again even if its arguments have a default such as a fresh uuid.
             key = given if self.policy or isinstance(arguments, ToolError) else arguments
             scope = child("tool", self.name, identity(key))
-            return tool_call.from_code(self, scope, arguments)
+            return value_of(self, Invocation(self, scope, arguments))
         if self.writes:
             raise SetupError(
                 f"{self.name} writes, so it needs a run and its gate. "
