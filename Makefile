@@ -31,7 +31,8 @@ soak: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/shapes.py
-	$(BIN)/python benchmarks/stores.py
+	$(BIN)/python benchmarks/stores.py --temporal
+	$(BIN)/python benchmarks/stores.py --commands
 
 # Install the lowest version of each dependency that pyproject.toml allows, and test with those.
 LOW := .venv-floors
@@ -39,7 +40,8 @@ EXTRAS := inspect mcp otel parquet postgres pydantic-ai temporal
 FLOOR_TESTS ?= tests/models/test_conformance.py tests/models/test_model.py tests/journal/test_stores.py \
 	tests/cli/test_estimate_command.py tests/cli/test_analyze_command.py tests/study/test_cases.py \
 	tests/traces/test_tables.py tests/traces/test_formats.py tests/integrations/test_mcp.py \
-	tests/integrations/test_otel.py tests/integrations/test_temporal.py tests/models/test_connections.py
+	tests/integrations/test_otel.py tests/integrations/test_temporal.py tests/models/test_connections.py \
+	tests/journal/test_shared_commits.py
 floors:
 	$(PYTHON) -m venv --clear $(LOW)
 	$(LOW)/bin/pip install --quiet uv

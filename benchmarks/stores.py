@@ -1,90 +1,95 @@
-"""What each store sustains, and how quick the commands are with 100,000 runs stored."""
+"""Runs a second on each store, beside DBOS, or how quick commands are with 100,000 runs stored."""
 
 from __future__ import annotations
 
+import argparse
 import asyncio
+import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from turnout import flow, step, tool
-from turnout.journal.store import open_journal
+import psycopg
+from peers import HERE, python_for
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from turnout import flow, step, tool
+
+sys.path.insert(0, str(HERE.parent / "tests"))
+
+import servers
 
 COMMAND = [sys.executable, "-m", "turnout"]
-STEPS = 5
+Figures = dict[str, float]
+
+
+def measure(python: str | Path, name: str, store: str, *flags: str, **more: str) -> Figures:
+    command = [python, HERE / "contenders" / f"stores_{name}.py", store, *flags]
+    printed = subprocess.check_output(command, env=os.environ | more)
+    return json.loads(printed.splitlines()[-1])
+
+
+def on_postgres(postgres: servers.Postgres, python: str | Path, name: str, *flags: str) -> Figures:
+    figures = measure(python, name, url := postgres.new_database(), *flags)
+    with psycopg.connect(url) as connection:
+        size = "SELECT sum(pg_total_relation_size(relid))::float FROM pg_stat_user_tables"
+        [(stored,)] = connection.execute(size)
+    return figures | {"bytes": stored / figures["stored_runs"]}
+
+
+def on_a_worker(postgres: servers.Postgres) -> Figures:
+    url, design = postgres.new_database(), HERE / "contenders" / "stores_turnout.py"
+    with servers.Temporal() as temporal:
+        queue = {"TURNOUT_QUEUE": "bench", "TEMPORAL_ADDRESS": temporal.address}
+        serve, env = [*COMMAND, "worker", f"{design}:ticket"], {"TURNOUT_JOURNAL": url, **queue}
+        with subprocess.Popen(serve, stdout=subprocess.DEVNULL, env=os.environ | env) as worker:
+            try:
+                return {
+                    "per_second": measure(sys.executable, "turnout", url, **queue)["per_second"]
+                }
+            finally:
+                worker.terminate()
+
+
+def stores(folder: Path, rounds: int, other: str | None, with_temporal: bool) -> None:
+    found: dict[str, list[Figures]] = defaultdict(list)
+    contenders = {
+        "PostgreSQL": (sys.executable, "turnout"),
+        "DBOS, async": (python_for("dbos"), "dbos", "--variant=async"),
+        "DBOS, on threads": (python_for("dbos"), "dbos", "--variant=threads"),
+    }
+    if other:
+        contenders["PostgreSQL, the other checkout"] = (other, "turnout")
+    with servers.Postgres(fsync=True) as postgres:
+        for round in range(rounds):
+            for label in random.Random(round).sample([*contenders], len(contenders)):
+                found[label].append(on_postgres(postgres, *contenders[label]))
+        found["SQLite"].append(measure(sys.executable, "turnout", str(folder / "stores.db")))
+        if with_temporal:
+            found["PostgreSQL and Temporal"].append(on_a_worker(postgres))
+
+    def figure(label: str, name: str, form: str) -> str:
+        values = [each[name] for each in found[label] if name in each]
+        return format(median(values), form) if values else ""
+
+    print("| store | runs a second | CPU ms a run | bytes a run |\n" + "| --- " * 4 + "|")
+    columns = {"per_second": ",.0f", "cpu_ms": ".1f", "bytes": ",.0f"}
+    for label in sorted(found, reverse=True):
+        print("|", " | ".join([label, *(figure(label, *each) for each in columns.items())]), "|")
+    print()
+    ours, *rivals = (median(each["per_second"] for each in found[label]) for label in contenders)
+    for label, theirs in zip([*contenders][1:], rivals, strict=True):
+        print(f"On PostgreSQL, {ours / theirs:.1f} times the runs a second of: {label}")
 
 
 @step
 async def add_one(count: int) -> int:
     return count + 1
-
-
-@tool.write(approve=False, once_per="key")
-async def pay(key: str) -> None:
-    """Does nothing, so that all the cost is the journal's."""
-
-
-@flow
-async def steps(count: int) -> int:
-    for _ in range(count):
-        count = await add_one(count)
-    return count
-
-
-@flow
-async def ticket(key: str) -> None:
-    await steps(STEPS)
-    await pay(key)
-
-
-async def throughput(label: str, runs: int) -> None:
-    await ticket.run("warm")
-    slots, cpu, wall = asyncio.Semaphore(50), time.process_time(), time.perf_counter()
-
-    async def one(number: int) -> None:
-        async with slots:
-            await ticket.run(str(number), id=f"{label} {number}", wait=False)
-
-    await asyncio.gather(*map(one, range(runs)))
-    while await open_journal().runs(status="running", limit=1):
-        await asyncio.sleep(0.1)
-    cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
-    assert len(await open_journal().runs(status="done", limit=runs + 1)) == runs + 1
-    cells = [label, f"{runs / wall:,.0f}", "", "", ""]
-    if not os.environ.get("TURNOUT_QUEUE"):  # or the work was another process's
-        cells[2] = f"{1000 * cpu / runs:.1f}"
-        cpu, wall = time.process_time(), time.perf_counter()
-        await steps.run(1000)
-        cells[3:] = f"{time.process_time() - cpu:.2f}", f"{time.perf_counter() - wall:.2f}"
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def stores(folder: Path) -> None:
-    import servers
-
-    print("| store | runs a second | CPU ms a run | CPU ms a step | wall ms a step |")
-    print("| --- " * 5 + "|")
-    os.environ["TURNOUT_JOURNAL"] = str(folder / "stores.db")
-    asyncio.run(throughput("SQLite", 2000))
-    with servers.Postgres(fsync=True) as postgres, servers.Temporal() as temporal:
-        os.environ["TURNOUT_JOURNAL"] = postgres.new_database()
-        asyncio.run(throughput("PostgreSQL", 1000))
-        size = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
-        [(stored,)] = open_journal().db.transact_blocking(lambda tx: tx.rows(size))
-        os.environ["TURNOUT_JOURNAL"] = postgres.new_database()
-        os.environ.update(TURNOUT_QUEUE="bench", TEMPORAL_ADDRESS=temporal.address)
-        serve = [*COMMAND, "worker", f"{__file__}:ticket"]
-        with subprocess.Popen(serve, stdout=subprocess.DEVNULL) as worker:
-            asyncio.run(throughput("PostgreSQL and Temporal", 300))
-            worker.terminate()
-        del os.environ["TURNOUT_QUEUE"]
-    print(f"\nPostgreSQL holds {stored / 1000:,.0f} bytes a run, indexes included.\n")
 
 
 def commands(folder: Path) -> None:
@@ -113,6 +118,14 @@ def commands(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--beside", metavar="PYTHON", help="also measure another checkout's Python")
+    parser.add_argument("--temporal", action="store_true", help="also measure a queue's worker")
+    parser.add_argument("--commands", action="store_true", help="time the commands instead")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        stores(Path(temporary))
-        commands(Path(temporary))
+        if options.commands:
+            commands(Path(temporary))
+        else:
+            stores(Path(temporary), options.rounds, options.beside, options.temporal)

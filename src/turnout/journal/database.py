@@ -29,7 +29,13 @@ class Transaction(Protocol):
 
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
-    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]: ...
+    def rows(
+        self, sql: str, values: Sequence[Any] = (), likely: list[Any] | None = None
+    ) -> list[Any]:
+        """`likely` is a quick query's usual answer. It can save time, and changes no result.
+
+        Work that gives one for each of its queries can share a commit with others on PostgreSQL.
+        """
 
     def lock(self, name: str) -> None:
         """Keep out other transactions that lock this name, until this one ends."""

@@ -129,7 +129,7 @@ def withdraw(
 ) -> None:
     """Close the items of these kinds that their run no longer waits for."""
     sql = "SELECT id, kind, expires < {now} FROM items WHERE run = ? AND decision IS NULL"
-    for id, kind, expired in tx.rows(sql, (run,)):
+    for id, kind, expired in tx.rows(sql, (run,), likely=[]):
         if kind in kinds and id not in but:
             decision = {"verdict": "expired" if expired else "withdrawn", "at": time.time()}
             tx.run("UPDATE items SET decision = ? WHERE id = ?", (encode(decision), id))

@@ -22,6 +22,7 @@ from turnout.journal.outcomes import Outcome, as_key, fees_of
 from turnout.journal.records import Event, Item, Json, Status
 
 INSERT_EVENT = "INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)"
+_OWNER = "SELECT owner FROM runs WHERE n = ? {for_update}"
 _RENEW = "UPDATE runs SET lease = {now} + ? WHERE n = ? AND owner = ?"
 
 
@@ -63,9 +64,8 @@ class Lease:
         """Append the queued events, and do `also` with them, if the run is still ours."""
 
         def work(tx: Transaction) -> T:
-            if tx.rows("SELECT owner FROM runs WHERE n = ? {for_update}", (self.run,)) != [
-                (self.owner,)
-            ]:
+            ours = [(self.owner,)]
+            if tx.rows(_OWNER, (self.run,), likely=ours) != ours:
                 raise LeaseLost
             # A commit whose caller was cancelled may have landed all the same.
             tx.many(INSERT_EVENT + " ON CONFLICT DO NOTHING", rows)

@@ -51,7 +51,7 @@ class _Connection:
     def many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self.raw.executemany(_dialect(sql), rows)
 
-    def rows(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+    def rows(self, sql: str, values: Sequence[Any] = (), likely: object = None) -> list[Any]:
         return self.raw.execute(_dialect(sql), values).fetchall()
 
     def lock(self, name: str) -> None:

@@ -31,6 +31,18 @@ from turnout.journal.sqlite import SQLite
 GRACE = 60.0  # seconds that a decision or a message may wait for a process before a person is told
 BACKTESTS = "backtests"  # in `trials`, the study under which every backtest is listed
 
+_INSERT_RUN = (
+    "INSERT INTO runs (id, space, name, target, input, status, summary, started, updated, owner, "
+    "lease, due, tenant, version, day, labels) VALUES (?, ?, ?, ?, ?, 'running', '{{}}', ?, ?, ?, "
+    "{now} + ?, 0, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+)
+# These find the new run by its owner, so that they can be sent before its number is known.
+_OURS = "FROM runs WHERE id = ? AND space = ? AND tenant = ? AND owner = ?"
+_INSERT_START = (
+    f"INSERT INTO events SELECT n, 0, 'start', '', '', ?, ? {_OURS} ON CONFLICT DO NOTHING"
+)
+_INSERT_LABEL = f"INSERT INTO labels SELECT ?, ?, n {_OURS} ON CONFLICT DO NOTHING"
+
 
 @dataclass(slots=True)
 class NewRun:
@@ -82,19 +94,17 @@ class Journal:
         owner, now, seconds = os.urandom(8).hex(), time.time(), lease_seconds()
         preview = secrets.mask(new.preview)[:200]
         preview = preview.encode(errors="replace").decode().replace("\0", "")
-
         values = (id, space, new.name, new.target, preview, now, now, owner, seconds)
+        ours, start = (id, space, new.tenant, owner), secrets.to_json(new.start)
+        named = encode(new.labels) if new.labels else "{}"
 
         def work(tx: Transaction) -> int | None:
-            for (number,) in tx.rows(
-                "INSERT INTO runs (id, space, name, target, input, status, summary, started, "
-                "updated, owner, lease, due, tenant, version, day) VALUES (?, ?, ?, ?, ?, "
-                "'running', '{{}}', ?, ?, ?, {now} + ?, 0, ?, ?, ?) "
-                "ON CONFLICT DO NOTHING RETURNING n",
-                (*values, new.tenant, new.version, int(now // DAY)),
-            ):
-                tx.run(INSERT_EVENT, (number, 0, "start", "", "", now, secrets.to_json(new.start)))
-                labels.add(tx, number, new.labels)
+            tx.run(_INSERT_RUN, (*values, new.tenant, new.version, int(now // DAY), named))
+            tx.run(_INSERT_START, (now, start, *ours))
+            for label in new.labels.items():
+                tx.run(_INSERT_LABEL, (*label, *ours))
+            # Any number will do as a guess, unless a later statement needs the real one.
+            for (number,) in tx.rows(f"SELECT n {_OURS}", ours, None if new.entry else [(0,)]):
                 if new.entry:
                     experiments.enter(tx, number, new.entry)
                 return int(number)

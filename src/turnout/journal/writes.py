@@ -8,6 +8,7 @@ nothing may start the write again or say that it did not happen.
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ def _select(tx: Transaction, where: str, *values: Any) -> list[Write]:
         f"CASE WHEN running >= {{now}} THEN running ELSE 0 END FROM writes WHERE {where} "
         "ORDER BY n",
         values,
+        likely=[],
     )
     return [
         Write(id, run, tool, json.loads(given), state, attempt, end, json.loads(outcome), *rest)
@@ -48,13 +50,19 @@ def rivals(tx: Transaction, key: Key, own: str) -> list[Write]:
 
 
 def begin(tx: Transaction, run: int, write: Write, key: Key | None, known: Collection[str]) -> bool:
-    """Record an intent and claim its key, unless the key or the write has moved on meanwhile."""
+    """Record an intent and claim its key, unless the key or the write has moved on meanwhile.
+
+    If the answer to the commit is lost, this runs again and finds its own intent, which it knows by
+    the attempt and the deadline. That counts only while the attempt's lease lasts, since until then
+    nobody can have decided that the write did not happen.
+    """
     if key:
         tx.lock(key.claim)
         if any(rival.id not in known for rival in rivals(tx, key, write.id)):
             return False
     claim, tenant = (key.claim, key.tenant) if key else (None, "")
     values = (write.id, run, write.run, write.tool, encode(write.arguments), claim, tenant)
+    own_deadline = write.deadline if math.isfinite(write.deadline) else None
     return (
         tx.run(
             "INSERT INTO writes (id, run, run_id, tool, arguments, claim, tenant, state, attempt, "
@@ -63,8 +71,10 @@ def begin(tx: Transaction, run: int, write: Write, key: Key | None, known: Colle
             "SET state = 'unknown', attempt = excluded.attempt, deadline = excluded.deadline, "
             "arguments = excluded.arguments, claim = excluded.claim, outcome = excluded.outcome, "
             "running = excluded.running WHERE writes.state <> 'done' "
-            "AND writes.attempt = excluded.attempt - 1 AND writes.running < {now}",
-            (*values, write.attempt, write.deadline, write.origin, run),
+            "AND writes.attempt = excluded.attempt - 1 AND writes.running < {now} "
+            "OR writes.state = 'unknown' AND writes.attempt = excluded.attempt "
+            "AND writes.deadline = ? AND writes.running >= {now}",
+            (*values, write.attempt, write.deadline, write.origin, run, own_deadline),
         )
         == 1
     )
