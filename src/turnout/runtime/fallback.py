@@ -49,8 +49,9 @@ def fallback(workflow: Flow[T], agent: Agent[U]) -> Flow[T | U]:
             tried.parent.stop(outcome)
         run, events = tried.run, events_inside(tried)
         if made := {intent["write"] for _, intent in each(Intended, events)}:
-            ledger = await run.journal.writes(run.record)
-            tried.parent.earlier_writes += tuple(write for write in ledger if write.id in made)
+            writes = [write for write in await run.journal.writes(run.record) if write.id in made]
+            rules = tried.parent.rules
+            tried.parent.rules = rules._replace(earlier=(*rules.earlier, *writes))
         # As with an agent, only the design that was run holds the conversation.
         history = [*_conversation(tried, agent)] if tried.parent.is_message else []
         return await agent.start(request, history=history, note=_work(tried, events, outcome))

@@ -268,7 +268,7 @@ class Stage(Decorated[T_co, P], Bindable):
         outer = current()
         if outer is None:
             return self.function.call(arguments, None)
-        if outer.repeatable:
+        if outer.rules.repeatable:
             outer.run.abort(SetupError(_STEP_IN_A_WRITE.format(name=self.name)))
         if self.removable and self.name in outer.run.options.without:
             return asyncio.sleep(0, next(iter(arguments.values())))
@@ -311,7 +311,7 @@ async def attempt(scope: Scope, codec: Codec, body: Callable[[], Awaitable[T]]) 
     What stops the scopes around it, such as the run's own limits, still passes through.
     """
     assert scope.parent
-    run, scope.catcher = scope.run, scope
+    run, caught = scope.run, scope.catch_hand_offs()
     if (data := await scope.recorded()) is not None:
         return Halt(**data["halt"]) if "halt" in data else run.decode(codec, data)
     with scope:
@@ -320,14 +320,14 @@ async def attempt(scope: Scope, codec: Codec, body: Callable[[], Awaitable[T]]) 
             value = await body()
             await scope.finish_branches(value)
         except (Halt, Exception, BaseExceptionGroup) as error:
-            scope.halt = scope.halt or tool_failure(error)
-            if scope.halt is None:
+            caught.halt = caught.halt or tool_failure(error)
+            if caught.halt is None:
                 raise
         scope.parent.raise_if_halted()
-        if (halt := scope.halt) is None:
+        if (halt := caught.halt) is None:
             await scope.finish(Closed, **run.encode(codec, value))
             return value
-        if halt.off_path and (trouble := await scope.loose_ends.left_by_hand_off()):
+        if halt.off_path and (trouble := await scope.loose_ends.left_by(halt)):
             # An agent that took over would not know what the branch had left to do.
             halt = Halt(f"{halt.reason} {trouble}", "unfinished", findings=halt.findings)
         await run.settle(scope)

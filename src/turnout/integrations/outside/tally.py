@@ -47,9 +47,9 @@ class CallTally:
             self.add(self.model, Usage(**rest, cost=None))
 
     def _charge(self, usage: Usage, model: str) -> None:
-        for outer in self.scope.budgeted:
-            budget, limits = outer.budget, outer.budget.limits
-            budget.calls += usage.model_calls
+        for budget in self.scope.budgets:
+            limits = budget.limits
+            budget.turns += usage.model_calls
             budget.dollars.spent += usage.cost or 0
             if limits.dollars is not None and usage.cost is None:
                 self.scope.run.abort(
@@ -59,10 +59,9 @@ class CallTally:
                     )
                 )
             if limits.dollars is not None and budget.dollars.spent > limits.dollars:
-                outer.stop(Halt(f"{outer.name} passed its limit of ${limits.dollars:g}.", "limit"))
-            if limits.turns is not None and budget.calls > limits.turns:
-                reason = f"{outer.name} passed its limit of {limits.turns} model calls."
-                outer.stop(Halt(reason, "limit"))
+                budget.reached(f"${limits.dollars:g}", "passed")
+            if limits.turns is not None and budget.turns > limits.turns:
+                budget.reached(f"{limits.turns} model calls", "passed")
 
 
 def _listed(model: str) -> Price | None:

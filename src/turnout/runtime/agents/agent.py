@@ -207,7 +207,7 @@ class Agent(Design[T_co]):
     ) -> T_co:
         await self.provide_deps(scope)
         if self.read_only:
-            scope.no_writes = f"the read-only agent {self.name}"
+            scope.forbid_writes(f"the read-only agent {self.name}")
         most_turns = None if own and own.turns is not None else AGENT_TURNS
         loop = Loop(self.job, scope, input, history, most_turns)
         if note:

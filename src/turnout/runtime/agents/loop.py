@@ -177,7 +177,7 @@ class Loop:
         return found.get("error")
 
     async def run_check(self, check: UserFunction, value: Any, scope: Scope) -> dict[str, str]:
-        scope.no_writes = f"the check {check.name}"
+        scope.forbid_writes(f"the check {check.name}")
         parameters = check.signature.parameters
         required = sum(p.default is p.empty for p in parameters.values())
         given = dict(zip(parameters, [value, self.input][: max(required, 1)], strict=False))

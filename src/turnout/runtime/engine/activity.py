@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
-from turnout.journal.records import Item, Json
+from turnout.journal.records import Item, Json, Write
 from turnout.runtime.engine.exceptions import Halt
+
+
+class WriteRules(NamedTuple):
+    """What holds for the writes inside a call. A call starts with the rules of its caller."""
+
+    forbidden_by: str = ""  # such as "the read find_order"
+    shielded: bool = False  # inside a write that has started, which no halt may interrupt
+    repeatable: bool = False  # inside an idempotent write
+    earlier: tuple[Write, ...] = ()  # made by a workflow that then gave up, and not to be repeated
+    in_handler: str = ""  # the lane that was handling an exception when it asked for this call
 
 
 class ActiveCall(Protocol):
@@ -16,12 +27,28 @@ class ActiveCall(Protocol):
 
     key: str
     kind: str
-    no_writes: str
-    halt: Halt | None
-    shielded: bool
+    name: str
+    rules: WriteRules
     task: asyncio.Task[Any] | None
 
     def outwards(self) -> Iterator[ActiveCall]: ...
+    def halted(self) -> Halt | None: ...
+    def stop(self, halt: Halt) -> NoReturn: ...
+
+
+class Driver:
+    """The task that drives a run, from when it takes the run up until it puts it away."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.alarm: asyncio.Future[None] = loop.create_future()  # the run stopped, or must wait
+        self.ended: asyncio.Future[None] = loop.create_future()
+        self.handling = sys.exception()  # which is no failure of the run's own code
+        self._task = asyncio.current_task(loop)
+        self._cancellations = self._task.cancelling() if self._task else 0
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._task is not None and self._task.cancelling() > self._cancellations
 
 
 class Activity:
@@ -33,6 +60,7 @@ class Activity:
         self._waits: dict[str, tuple[Item, asyncio.Future[Json]]] = {}
         self._watchers: list[asyncio.Future[None]] = []
         self._moved = False
+        self.writes: set[asyncio.Task[Any]] = set()  # that are under way or waiting
         self.finish_line = asyncio.Lock()  # calls in a race pass it one at a time
 
     def enter(self, call: ActiveCall) -> None:
@@ -69,8 +97,9 @@ class Activity:
         return {c.kind for c in self._going if c is not inside and inside in c.outwards()}
 
     def cancellable(self) -> set[asyncio.Task[Any]]:
-        """The tasks of all calls but those inside a write that has started."""
-        return {c.task for c in (*self._going, *self._blocked) if c.task and not c.shielded}
+        """The tasks of all calls but writes, and those inside a write that has started."""
+        calls = (*self._going, *self._blocked)
+        return {call.task for call in calls if call.task and not call.rules.shielded} - self.writes
 
     @property
     def waiting(self) -> list[Item]:

@@ -43,6 +43,7 @@ class Halt(BaseException):
     off_path: bool = False
     findings: Any = None
     error: BaseException | None = None  # to raise out of the run, once it is put away
+    traceback: str | None = None  # of a crash
 
     def __str__(self) -> str:
         return self.reason

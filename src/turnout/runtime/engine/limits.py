@@ -1,4 +1,4 @@
-"""Limits, the budgets that enforce them, and the guard against an agent going round in circles."""
+"""Limits, the run's clock, and the guard against an agent that goes round in circles."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from turnout.errors import SetupError
 from turnout.runtime.engine.call_site import Place, users_line
-from turnout.runtime.engine.spending import SpendingCap
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,10 @@ class Limits:
 
     def within(self, outer: Limits | None) -> Limits:
         """The tighter of each pair."""
-        if outer is None or outer is UNSET or self is UNSET:
-            return self if outer in (None, UNSET) else outer or self
+        if outer is None or outer is UNSET:
+            return self
+        if self is UNSET:
+            return outer
         merged = outer.given()
         for name, value in self.given().items():
             merged[name] = min(value, merged.get(name, value))
@@ -91,12 +92,14 @@ def run_turns(set_inside: int | None) -> int:
 
 
 @dataclass(slots=True)
-class Budget:
-    """What one scope has used of the turns and dollars that were set on it."""
+class DefaultTurns:
+    """The limit on the model calls of a run that has no such limit of its own."""
 
-    limits: Limits
-    calls: int  # counted when they start, so that concurrent branches cannot overdraw
-    dollars: SpendingCap
+    used: int
+    most: int = RUN_TURNS
+
+    def make_room(self, set_inside: int | None) -> None:
+        self.most = max(self.most, run_turns(set_inside))
 
 
 class Stopwatch:

@@ -95,7 +95,7 @@ async def _reserve(
     caller: Scope, model: Model, request: Request
 ) -> tuple[list[SpendingCap], float]:
     """Hold the call's worst cost under every dollar limit around it, or hand off."""
-    priced = [outer for outer in caller.budgeted if outer.budget.limits.dollars is not None]
+    priced = [budget for budget in caller.budgets if budget.limits.dollars is not None]
     if not priced:
         return [], 0.0
     try:
@@ -104,14 +104,11 @@ async def _reserve(
         caller.run.abort(error)
     caps: list[SpendingCap] = []
     try:
-        for outer in reversed(priced):  # the run's comes last, so a call never holds it and waits
-            cap = outer.budget.dollars
+        for budget in reversed(priced):  # the run's comes last, so a call never holds it and waits
+            cap = budget.dollars
             if not await cap.reserve(worst):
-                reason = (
-                    f"{outer.name} reached its limit of ${cap.cap:g}: it has spent "
-                    f"${cap.spent:.4f}, and the next call could cost ${worst:.4f}."
-                )
-                outer.stop(Halt(reason, "limit"))
+                spent = f"it has spent ${cap.spent:.4f}"
+                budget.reached(f"${cap.cap:g}: {spent}, and the next call could cost ${worst:.4f}")
             caps.append(cap)
     except BaseException:
         for cap in caps:
@@ -123,13 +120,16 @@ async def _reserve(
 def _take_turn(caller: Scope) -> None:
     """Count the call against every limit on turns around it, or hand off."""
     caller.raise_if_halted()
-    for outer in caller.budgeted:
-        most = outer.budget.limits.turns
-        if most is not None and outer.budget.calls >= most:
-            outer.stop(Halt(f"{outer.name} reached its limit of {most} model calls.", "limit"))
-    caller.run.count_model_call(has_own_limit=caller.root.limits.turns is not None)
-    for outer in caller.budgeted:
-        outer.budget.calls += 1
+    for budget in caller.budgets:
+        if budget.limits.turns is not None and budget.turns >= budget.limits.turns:
+            budget.reached(f"{budget.limits.turns} model calls")
+    default = caller.run.default_turns
+    if default.used >= default.most and caller.root.limits.turns is None:
+        reason = f"The run reached its default limit of {default.most} model calls."
+        caller.run.stop(Halt(reason, "limit"))
+    default.used += 1
+    for budget in caller.budgets:
+        budget.turns += 1
 
 
 def most_tokens(request: Request) -> int:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import sys
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -21,10 +20,10 @@ from turnout.journal.steps import ending
 from turnout.journal.store import Journal, JournalLike, Stored
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
-from turnout.runtime.engine.activity import ActiveCall, Activity
+from turnout.runtime.engine.activity import ActiveCall, Activity, Driver
 from turnout.runtime.engine.branches import Branches
 from turnout.runtime.engine.exceptions import Halt, StartOver
-from turnout.runtime.engine.limits import RUN_TURNS, Limits, Stopwatch, run_turns
+from turnout.runtime.engine.limits import DefaultTurns, Limits, Stopwatch
 from turnout.runtime.engine.replay.failures import Failures
 from turnout.runtime.engine.replay.replay import Replay
 from turnout.runtime.engine.stand_in import StandIn
@@ -108,45 +107,23 @@ class Run:
         self.items = {item.id: item for item in stored.items}
         self.replay = Replay(stored.events)
         self.failures = Failures(stored.events)
+        self.write_history = WriteHistory(stored.events)
         self.stopwatch = Stopwatch(self.replay.clock)
-        self.halt: Halt | None = None  # why it has stopped
+        self.default_turns = DefaultTurns(self.replay.calls[""])
+        for event in self.replay.opened.values():
+            self.default_turns.make_room(event.data.get("limits", {}).get("turns"))
+        self.loop = asyncio.get_running_loop()
+        self.driver, self.activity = Driver(self.loop), Activity()
         self.deps: Any = options.deps
-        self.activity = Activity()
         self.model: Model | None = None
         self.history: tuple[Exchange, ...] = ()
-        self.writing: set[asyncio.Task[Any]] = set()
         self.wrote = bool(self.replay.intents)
-        self.closed = False
-        self.traceback: str | None = None
-        self.loop = asyncio.get_running_loop()
-        self.handled_outside = sys.exception()  # by the code that started the run
-        self._calls, self._default_turns = self.replay.calls[""], RUN_TURNS
-        self._arm()
-        for event in self.replay.opened.values():
-            self.make_room(event.data.get("limits", {}).get("turns"))
-
-    def _arm(self) -> None:
-        self.alarm: asyncio.Future[None] = self.loop.create_future()  # it stopped, or must wait
-        self.ended: asyncio.Future[None] = self.loop.create_future()
-        driver = asyncio.current_task()
-        self._driver = driver and (driver, driver.cancelling())
+        self.halt: Halt | None = None  # why it has stopped
+        self.closed = False  # it has been put away, and takes no more events
 
     @cached_property
     def branches(self) -> Branches:
         return Branches(self.events)
-
-    @cached_property
-    def write_history(self) -> WriteHistory:
-        return WriteHistory(self.events)
-
-    @cached_property
-    def settled(self) -> dict[str, list[Item]]:
-        """The unknown outcomes that people have decided on, by the key of the write."""
-        found: dict[str, list[Item]] = {}
-        for item in self.items.values():
-            if item.kind == "unknown" and item.decision:
-                found.setdefault(item.details["key"], []).append(item)
-        return found
 
     @property
     def clock(self) -> float:
@@ -156,18 +133,8 @@ class Run:
     @property
     def is_ending(self) -> bool:
         """Whether a cancellation comes from the run's end or a shutdown, and not from its code."""
-        shutdown = self._driver and self._driver[0].cancelling() > self._driver[1]
-        return bool(self.halt or self.closed or self.ended.done() or shutdown)
-
-    def count_model_call(self, has_own_limit: bool) -> None:
-        """Hand off at the default limit, which holds only where the run has no limit of its own."""
-        if not has_own_limit and self._calls >= self._default_turns:
-            reason = f"The run reached its default limit of {self._default_turns} model calls."
-            self.stop(Halt(reason, "limit"))
-        self._calls += 1
-
-    def make_room(self, turns: int | None) -> None:
-        self._default_turns = max(self._default_turns, run_turns(turns))
+        driver = self.driver
+        return bool(self.halt or self.closed or driver.ended.done() or driver.is_cancelled)
 
     def add(self, event: Event) -> None:
         if self.closed:
@@ -268,15 +235,15 @@ class Run:
         self.loop.call_soon_threadsafe(self._sound)
 
     def _sound(self) -> None:
-        if not self.alarm.done():
-            self.alarm.set_result(None)
+        if not self.driver.alarm.done():
+            self.driver.alarm.set_result(None)
         if self.halt and self.halt.status != "waiting":  # `settle` need not wait any longer
             self.activity.changed()
 
     async def pause(self, seconds: float | None) -> None:
         """Sleep, unless the run ends first."""
-        await asyncio.wait([self.ended], timeout=seconds)
-        if self.ended.done():
+        await asyncio.wait([self.driver.ended], timeout=seconds)
+        if self.driver.ended.done():
             raise self.halt or asyncio.CancelledError
 
     @property
@@ -289,7 +256,7 @@ class Run:
         The decision usually goes to a later process, and this raises when the run ends. It returns
         the decision only if the run was suspended, and `go_on` brings one.
         """
-        if self.ended.done():
+        if self.driver.ended.done():
             raise self.halt or asyncio.CancelledError
         self._ring()
         return await self.activity.hold(scope, item)
@@ -318,7 +285,7 @@ class Run:
             going = self.activity.kinds_going(inside)
             if going & _ALWAYS_END:
                 await self.activity.next_change()
-            elif self.halt or inside.halt:
+            elif inside.halted():
                 return
             elif self.replay.order.under_way:
                 await self.replay.caught_up()
@@ -329,16 +296,15 @@ class Run:
 
     async def end(self, main: asyncio.Task[Any]) -> None:
         """Cancel what is left, but see each started write through."""
-        self.ended.set_result(None)
+        self.driver.ended.set_result(None)
         self.replay.close()
         self.activity.changed()
-        left = self.activity.cancellable() | {main}
-        left = {task for task in left if not task.done()} - self.writing
+        left = {task for task in (*self.activity.cancellable(), main) if not task.done()}
         for task in left:
             task.cancel()
         self.activity.cancel_waits()
-        if self.writing:
-            await asyncio.wait(self.writing)
+        if self.activity.writes:
+            await asyncio.wait(self.activity.writes)
         if left:
             await asyncio.wait(left, timeout=2)
         for task in left | {main}:
@@ -353,13 +319,13 @@ class Run:
     @property
     def can_go_on(self) -> bool:
         """Whether a suspended run is just as it was left."""
-        return self.activity.is_frozen and not (self.ended.done() and self.waiting)
+        return self.activity.is_frozen and not (self.driver.ended.done() and self.waiting)
 
     def go_on(self, lease: Lease, options: Options, decided: Iterable[Item] = ()) -> None:
         """Wake a suspended run under a new lease, with the decisions that have come since."""
         self.lease, self.options, self.closed, self.halt = lease, options, False, None
         self.stopwatch.start()
-        self._arm()
+        self.driver = Driver(self.loop)
         for item in decided:
             self.items[item.id] = item
             self.activity.decide(item)

@@ -7,23 +7,23 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Generic, NoReturn, ParamSpec, TypeVar, cast
 
 from turnout import secrets
 from turnout.errors import SetupError
 from turnout.journal.events import Cancelled, Closed, Opened, Raised, Reopened
-from turnout.journal.records import Event, Json, Write
+from turnout.journal.records import Event, Json
+from turnout.runtime.engine.activity import WriteRules
 from turnout.runtime.engine.blocks import blocks_around, is_awaited_by
+from turnout.runtime.engine.budgets import Budget
 from turnout.runtime.engine.exceptions import Halt, tool_failure
 from turnout.runtime.engine.lanes import Branch, Lane, current_lane
-from turnout.runtime.engine.limits import TOOL_SECONDS, UNSET, Budget, Limits
+from turnout.runtime.engine.limits import TOOL_SECONDS, UNSET, Limits
 from turnout.runtime.engine.reach import may_write
 from turnout.runtime.engine.replay.order import let_others_run, others_are_ready
 from turnout.runtime.engine.replay.renames import NewCall
 from turnout.runtime.engine.replay.stored_errors import restore_error, store_error
 from turnout.runtime.engine.run import Exchange, Run
-from turnout.runtime.engine.spending import SpendingCap
 from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.unfinished import LooseEnds
 from turnout.runtime.engine.values import bounded, digest, jsonable
@@ -34,7 +34,6 @@ Deps = TypeVar("Deps", covariant=True)
 
 # A flow is always run again, and a model call is part of its ask or agent.
 _CANCELLED_WHOLE = frozenset({"step", "ask", "agent", "tool", "delegate"})
-_NO_BUDGET = Budget(UNSET, 0, SpendingCap())
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +55,14 @@ class Context(Generic[Deps]):
     labels: Mapping[str, str] = field(default_factory=dict, hash=False)
 
 
+@dataclass(slots=True)
+class Catcher:
+    """Keeps a hand-off inside one call from ending the run. `halt` is the one that it caught."""
+
+    outer: Catcher | None
+    halt: Halt | None = None
+
+
 class Scope:
     """One call of a flow, step, ask, agent, tool, check or model. Entering it makes it current."""
 
@@ -65,21 +72,12 @@ class Scope:
         self.run, self.parent, self.key = run, parent, key
         self.kind, self.name, self.by = kind, name, by
         # A call starts with its parent's values of these.
-        self.limits: Limits = parent.limits if parent else UNSET  # the tightest of those set
-        self.budgeted: tuple[Scope, ...] = parent.budgeted if parent else ()
-        self.catcher: Scope | None = parent and parent.catcher  # ends a hand-off, if not the run
         self.deps: Any = parent.deps if parent else None
-        self.no_writes: str = parent.no_writes if parent else ""  # what forbids writes in here
-        self.earlier_writes: tuple[Write, ...] = parent.earlier_writes if parent else ()
-        self.shielded: bool = parent.shielded if parent else False  # inside a started write
-        self.repeatable: bool = parent.repeatable if parent else False  # inside an idempotent one
-        # The lane that was handling an exception when it asked for this, or for a call around it.
-        self.in_handler: str = parent.in_handler if parent else ""
-        # The tasks of the branches that this call is part of.
-        self._tasks: tuple[asyncio.Task[Any], ...] = parent._tasks if parent else ()
+        self.rules: WriteRules = parent.rules if parent else WriteRules()
+        self.budgets: tuple[Budget, ...] = parent.budgets if parent else ()  # from the outside in
+        self._catcher: Catcher | None = parent._catcher if parent else None
+        self._branches: tuple[Branch, ...] = parent._branches if parent else ()  # that it is in
 
-        self.budget = _NO_BUDGET
-        self.halt: Halt | None = None  # the hand-off that it has caught
         self.task: asyncio.Task[Any] | None = None  # the one that entered it
         self._is_open = parent is None
         self._was_cancelled = False
@@ -130,7 +128,7 @@ class Scope:
             yield scope
             scope = scope.parent
 
-    @cached_property
+    @property
     def path(self) -> str:
         """The names and inputs of this call and those around it. A retry has the same path."""
         if not (self.parent and self._asked) or self.is_message:
@@ -148,25 +146,37 @@ class Scope:
         key = digest(record.space, record.id, record.started, self.key, *tenant, size=16)
         return Context(self.deps, record.id, key, self.run.history, record.tenant, record.labels)
 
-    def limit(self, limits: Limits | None) -> None:
-        if limits is None or limits is UNSET:
-            return
-        if self.budget is _NO_BUDGET:  # else it is the run, going on to a new message
-            self.limits = limits.within(self.limits)
-            self.budgeted = (*self.budgeted, self)
-            self._start_budget(limits)
-            self.run.make_room(limits.turns)
+    @property
+    def limits(self) -> Limits:
+        """The tightest of those that are set on this call and around it."""
+        return self.budgets[-1].tightest if self.budgets else UNSET
 
-    def _start_budget(self, limits: Limits) -> None:
-        replay = self.run.replay
-        dollars = SpendingCap(limits.dollars, replay.spent[self.key])
-        self.budget = Budget(limits, replay.calls[self.key], dollars)
+    @property
+    def _own_budget(self) -> Budget | None:
+        return self.budgets[-1] if self.budgets and self.budgets[-1].call is self else None
+
+    def limit(self, limits: Limits | None) -> None:
+        if limits is not None and limits is not UNSET:
+            self.budgets += (Budget(self.run, self, limits, self.limits),)
+            self.run.default_turns.make_room(limits.turns)
+
+    def timed(self, body: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Run the body within this call's own limit on seconds, if it has one."""
+        budget = self._own_budget
+        return (
+            budget.within(budget.limits.seconds, body)
+            if budget and budget.limits.seconds
+            else body()
+        )
+
+    def forbid_writes(self, inside: str) -> None:
+        self.rules = self.rules._replace(forbidden_by=inside)
 
     def open(self, **data: Any) -> None:
         """Journal that this call began. It goes out with the next commit."""
         if not self._is_open and self.key not in self.run.replay.opened:
-            if self.budget.limits is not UNSET:
-                data["limits"] = self.budget.limits.given()
+            if budget := self._own_budget:
+                data["limits"] = budget.limits.given()
             self.add(Opened, kind=self.kind, **data)
         self._is_open = True
 
@@ -210,11 +220,9 @@ class Scope:
         run, replay = self.run, self.run.replay
         if self._asked and self.by == "code":
             lane = self._asked[0]
-            branches = lane.branches
-            if asyncio.current_task() is not lane.task:  # it was given to a task of its own
-                branches += lane.scope._start_branch([self], is_one_tool_call=self.kind == "tool")
-            if branches:
-                self._tasks += tuple(branch.task for branch in branches)
+            self._branches += lane.branches
+            if asyncio.current_task(run.loop) is not lane.task:  # it has a task of its own
+                self._branches += lane.scope._start_branch([self], self.kind == "tool")
         if not replay.known:
             return None
         self.raise_if_halted()
@@ -246,9 +254,9 @@ class Scope:
     def _start_branch(self, calls: list[Any], is_one_tool_call: bool = False) -> tuple[Branch, ...]:
         """Tell this call and those around it that the current task is a branch, if it can write."""
         task = asyncio.current_task()
-        if not task or self.no_writes:
+        if not task or self.rules.forbidden_by:
             return ()
-        branch = Branch(task, calls, is_one_tool_call, bool(self._halt()) and may_write(task))
+        branch = Branch(task, calls, is_one_tool_call, bool(self.halted()) and may_write(task))
         for scope in self.outwards():
             if scope.parent:
                 scope.loose_ends.branches.append(branch)
@@ -259,7 +267,7 @@ class Scope:
         task = asyncio.create_task(work)
         task.add_done_callback(lambda _: task.cancelled() or task.exception())
         _, *callers, _ = self.outwards()
-        for writes in (self.run.writing, *(caller.loose_ends.writes for caller in callers)):
+        for writes in (self.run.activity.writes, *(caller.loose_ends.writes for caller in callers)):
             writes.add(task)
             task.add_done_callback(writes.discard)
         return task
@@ -295,8 +303,9 @@ class Scope:
         if (key := await replay.earlier_key(call)) is None:
             return False
         self.key = key
-        if self.budget is not _NO_BUDGET:
-            self._start_budget(self.budget.limits)
+        if budget := self._own_budget:  # it goes on from what the recorded call had used
+            self.budgets = self.budgets[:-1]
+            self.limit(budget.limits)
         return True
 
     async def _hang(self) -> None:
@@ -313,7 +322,7 @@ class Scope:
         run = self.run
         if run.is_ending:
             run.activity.changed()
-        elif not (self.is_message or self._halt() or self._was_cancelled):
+        elif not (self.is_message or self.halted() or self._was_cancelled):
             self._was_cancelled = True
             self.add(Cancelled, kind="tool" if self.kind == "delegate" else self.kind)
             run.failures.note(error, [self.key])
@@ -327,18 +336,19 @@ class Scope:
         while self._loose_ends and self._loose_ends.writes:
             await asyncio.wait(self._loose_ends.writes)
         if self._is_open:  # code in here may have swallowed a stop, and made up a value
-            (self.parent if self.catcher is self and self.parent else self).raise_if_halted()
+            assert self.parent  # a hand-off that this call has itself caught is its result
+            (self if self._catcher is self.parent._catcher else self.parent).raise_if_halted()
         if run.replay.order.under_way:
             await run.replay.caught_up()
         data.setdefault("seconds", round(time.perf_counter() - self._started, 4))
         run.add(self._event(kind, data))
         await run.commit()
-        if self._tasks:
+        if self._branches:
             await self._end_alone()
 
     async def _end_alone(self) -> None:
         """Keep two calls in a race from ending at once, since replay ends them one by one."""
-        if any(is_awaited_by("_wait", task) for task in self._tasks):
+        if any(is_awaited_by("_wait", branch.task) for branch in self._branches):
             async with self.run.activity.finish_line:
                 await let_others_run()
 
@@ -375,7 +385,7 @@ class Scope:
         await self._end_alone()
         # A recorded exception would hide from a resumed run the branches that outlive this call.
         outlived = self._loose_ends and self._loose_ends.outlive_an_exception()
-        if outlived or run.is_ending or self._halt():
+        if outlived or run.is_ending or self.halted():
             return run.failures.note(error, causes)
         text = bounded(secrets.mask(f"{type(error).__name__}: {error}"), 8_000)
         seconds = round(time.perf_counter() - self._started, 4)
@@ -398,59 +408,32 @@ class Scope:
         if run.replay.unmatched and self.is_message:
             await run.require_recorded_writes()
 
-    def timed(self, body: Callable[[], Awaitable[T]]) -> Awaitable[T]:
-        """Run the body within this scope's own limit on seconds, if it has one."""
-        seconds = self.budget.limits.seconds
-        return body() if seconds is None else self._within(seconds, body)
-
-    async def _within(self, seconds: float, body: Callable[[], Awaitable[T]]) -> T:
-        run = self.run
-        deadline = seconds + (run.replay.began.get(self.key, run.clock) if self.parent else 0)
-        alarm: asyncio.TimerHandle
-
-        def look() -> None:  # the run's clock stops at times, so it may not be late yet
-            nonlocal alarm
-            if run.clock < deadline:
-                alarm = run.loop.call_later(max(deadline - run.clock, 0.001), look)
-            else:
-                timer.reschedule(0)
-
-        try:
-            async with asyncio.timeout(None) as timer:
-                alarm = run.loop.call_later(deadline - run.clock, look)
-                try:
-                    value = await body()
-                finally:
-                    alarm.cancel()
-            if run.clock <= deadline:  # blocking code keeps a timer from firing
-                return value
-        except TimeoutError:
-            if not timer.expired():
-                raise
-        self.stop(Halt(f"{self.name} reached its limit of {seconds:g} seconds.", "limit"))
-
     def stop(self, halt: Halt) -> NoReturn:
-        """End the nearest scope that catches hand-offs, usually the run. The first stop stands."""
-        if self.catcher is None or self.run.replay.is_guessing:
+        """End the nearest call that catches hand-offs, or else the run. The first stop stands."""
+        if self._catcher is None or self.run.replay.is_guessing:
             self.run.stop(halt)
-        self.catcher.halt = self.catcher.halt or halt
-        raise self.catcher.halt
+        self._catcher.halt = self._catcher.halt or halt
+        raise self._catcher.halt
+
+    def catch_hand_offs(self) -> Catcher:
+        self._catcher = Catcher(self._catcher)
+        return self._catcher
+
+    def halted(self) -> Halt | None:
+        """The stop that has ended the run, this call or one around it."""
+        catcher, halt = self._catcher, self.run.halt
+        while catcher and not halt:
+            halt, catcher = catcher.halt, catcher.outer
+        return halt
 
     def raise_if_halted(self) -> None:
-        if self.shielded:
+        if self.rules.shielded:
             return
-        if halt := self._halt():
+        if halt := self.halted():
             self.run.activity.changed()  # a suspended run cannot go on once its code has moved
             raise halt
-        if self.run.ended.done():  # a task that the flow left behind
+        if self.run.driver.ended.done():  # a task that the flow left behind
             raise asyncio.CancelledError
-
-    def _halt(self) -> Halt | None:
-        """The stop that has ended the run, or a scope around this one."""
-        catcher, halt = self.catcher, self.run.halt
-        while catcher and catcher.parent and not halt:
-            halt, catcher = catcher.halt, catcher.parent.catcher
-        return halt
 
 
 def current() -> Scope | None:
@@ -483,8 +466,8 @@ def child(kind: str, name: str, identity: str, by: str = "code") -> Scope:
     for key, call in caller._loose_ends.cut_at.items() if caller._loose_ends else ():
         if call == (name, identity):
             caller.loose_ends.cut_at[key] = None
-    if (handled := sys.exception()) and handled is not run.handled_outside:
-        scope.in_handler = scope.in_handler or lane.seed
+    if (handled := sys.exception()) and handled is not run.driver.handling:
+        scope.rules = scope.rules._replace(in_handler=scope.rules.in_handler or lane.seed)
     for branch in lane.branches:
         branch.calls.append(scope)
     return scope

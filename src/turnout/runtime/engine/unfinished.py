@@ -11,7 +11,7 @@ from turnout.journal.events import Gated, Intended, ToolEnded, each
 from turnout.journal.records import Event
 from turnout.runtime.engine.activity import ActiveCall
 from turnout.runtime.engine.blocks import Block, is_awaited_by, left_by_gather
-from turnout.runtime.engine.exceptions import Rejected
+from turnout.runtime.engine.exceptions import Halt, Rejected
 from turnout.runtime.engine.lanes import Branch, lane_of
 from turnout.runtime.engine.reach import may_write
 from turnout.runtime.engine.replay.order import let_others_run
@@ -54,9 +54,9 @@ class LooseEnds:
             or bool(self._tasks_that_may_write())
         )
 
-    async def left_by_hand_off(self) -> str:
+    async def left_by(self, halt: Halt) -> str:
         """After a hand-off that the call has caught: which branch has writes left to make."""
-        going, halt = self._tasks_that_may_write(), self._call.halt
+        going = self._tasks_that_may_write()
         for branch in self.branches:  # the hand-off ends each at its next call
             branch.came_too_late |= branch.task in going or left_by_gather(branch.task, halt)
         if self.starts_tasks:
@@ -120,16 +120,15 @@ class LooseEnds:
 
     def _tasks_that_may_write(self) -> list[asyncio.Task[Any]]:
         """Those that the code has left going, even if they have made no call yet."""
-        if self._call.no_writes:
+        if self._call.rules.forbidden_by:
             return []
         tasks = {branch.task for branch in self.branches}
         for task in asyncio.all_tasks() if self.starts_tasks else ():
             lane = lane_of(task)
-            if lane and not lane.scope.no_writes and self._call in lane.scope.outwards():
+            if lane and not lane.scope.rules.forbidden_by and self._call in lane.scope.outwards():
                 tasks.add(task)
-        going = (task for task in tasks if not (task.done() or task.cancelling()))
-        others = (t for t in going if t is not self._call.task and t not in self._run.writing)
-        return list(filter(may_write, others))
+        tasks -= {self._call.task, *self._run.activity.writes}
+        return [t for t in tasks if not (t.done() or t.cancelling()) and may_write(t)]
 
 
 def _was_retried(write: Event, events: Sequence[Event]) -> bool:

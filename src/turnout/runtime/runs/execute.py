@@ -127,7 +127,7 @@ class Execution:
         run.halt = self._ended_before
         main = self._main = self._main or asyncio.create_task(self._guarded())
         try:
-            await asyncio.wait([main, run.alarm], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([main, run.driver.alarm], return_when=asyncio.FIRST_COMPLETED)
             if run.halt or not main.done():
                 await run.settle(root)
         except asyncio.CancelledError as error:
@@ -290,9 +290,9 @@ def _halt_for(run: Run, error: BaseException) -> Halt:
         return halt
     if isinstance(error, SetupError):
         return Halt(str(error), "setup", "failed", error=error)
-    run.traceback = secrets.mask("".join(traceback.format_exception(error)))
+    trace = secrets.mask("".join(traceback.format_exception(error)))
     # A study and a rehearsal show their own crashes.
     (log.debug if run.record.space or run.options.space else log.error)(
-        "Run %s failed.\n%s", run.record.id, run.traceback
+        "Run %s failed.\n%s", run.record.id, trace
     )
-    return Halt(f"{type(error).__name__}: {error}", "crash", "failed")
+    return Halt(f"{type(error).__name__}: {error}", "crash", "failed", traceback=trace)

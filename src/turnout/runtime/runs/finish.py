@@ -74,7 +74,7 @@ async def put_away(
         cause=halt.cause if halt else "",
         off_path=bool(halt and halt.off_path) or fell_back(run.events),
         findings=halt and secrets.conceal(halt.findings),
-        traceback=run.traceback,
+        traceback=halt.traceback if halt else None,
         seconds=round(run.clock, 4),
     )
     run.mark(Stopped, **stop)

@@ -112,7 +112,7 @@ def _refuse_misplaced_start(design: Runnable[Any]) -> None:
         )
     # A run inside another would start anew on each resume, outside the limits and any study.
     outer = current()
-    if outer and (outer.run.record.space or not (outer.shielded or outer.run.closed)):
+    if outer and (outer.run.record.space or not (outer.rules.shielded or outer.run.closed)):
         advice = f"Inside a run, write `await {design.label}(input)` in place of `.run(input)`."
         if outer.run.closed:  # a trial's thread that has outlived it
             raise SetupError(advice)

@@ -54,8 +54,9 @@ class Approval:
         """Recorded decisions stand, whatever the gate would say today."""
         for gate in self.run.replay.gates.get(self.scope.key, ()):
             await self._obey(gate)
-        for item in self.run.settled.get(self.scope.key, ()):
-            if item.decision and item.id not in self.run.replay.decisions:
+        for item in self.run.items.values():
+            is_own = item.kind == "unknown" and item.details["key"] == self.scope.key
+            if is_own and item.decision and item.id not in self.run.replay.decisions:
                 self._note_decision(item.id, item.decision)
 
     async def check_edit(self) -> None:
@@ -86,7 +87,7 @@ class Approval:
         check = self.policy.check
         if check is None or self._checked is self.arguments:
             return
-        self.scope.no_writes = f"the check of {self.tool.name}"
+        self.scope.forbid_writes(f"the check of {self.tool.name}")
         try:
             objection = await self.in_time(check.objection(check.pick(self.arguments), self.scope))
             if objection:
@@ -167,7 +168,7 @@ class Approval:
         yield self.may_be_a_retry
         if self.scope.by == "model" and history.workflow_made_earlier(name, arguments):
             yield "the workflow already made this call for an earlier message"
-        for write in self.scope.earlier_writes:
+        for write in self.scope.rules.earlier:
             if likeness(write.tool, write.arguments) == likeness(name, arguments):
                 yield f"the workflow already called {call_text(name, write.arguments)}"
 

@@ -124,8 +124,8 @@ class Invocation:
     ) -> tuple[WriteCall, asyncio.Task[Json]]:
         """A write has a task of its own, so that it can outlive a caller that is cancelled."""
         scope, run = self.scope, self.scope.run
-        if scope.no_writes:
-            run.abort(SetupError(f"{tool.name} writes, and was called inside {scope.no_writes}."))
+        if inside := scope.rules.forbidden_by:
+            run.abort(SetupError(f"{tool.name} writes, and was called inside {inside}."))
         if run.options.stand_in and not run.record.space:
             run.abort(SetupError("A run whose writes are captured needs a space of its own."))
         if not (run.options.writes or run.options.stand_in):
@@ -148,8 +148,8 @@ class Invocation:
             self._data |= {"writes": True, "asked": self._retries.call}
             if self._retries.path:
                 self._data["path"] = self._retries.path
-            if self.scope.in_handler:
-                self._data["in_handler"] = self.scope.in_handler
+            if self.scope.rules.in_handler:
+                self._data["in_handler"] = self.scope.rules.in_handler
             if unheard:
                 self._data["retried"] = unheard
             try:
@@ -203,7 +203,7 @@ class Invocation:
 
 async def _within_time(tool: AnyTool, scope: Scope, arguments: Json) -> Any:
     """Run a read's function. Any failure, and running out of time, is a ToolError."""
-    scope.no_writes = f"the read {tool.name}"
+    scope.forbid_writes(f"the read {tool.name}")
     seconds = tool.seconds(scope.limits)
     call = body_task(tool.function.call(arguments, scope), READ_BODY)
     try:

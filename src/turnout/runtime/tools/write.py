@@ -143,7 +143,7 @@ class WriteCall:
     async def _duplicate(self, key: Key | None, rivals: Sequence[Write]) -> Write | None:
         """The write that is this very one, and whose result this run may have."""
         shared = [rival for rival in rivals if key and self.approval.may_see(rival, key)]
-        for write in (*self.scope.earlier_writes, *shared):
+        for write in (*self.scope.rules.earlier, *shared):
             if self._is_same(write):
                 write = await self._reload(write)
                 if write.state in ("done", "unknown"):
@@ -175,8 +175,8 @@ class WriteCall:
             "write" if stand_in else "sync",
         ):
             return await self._reload(own)
-        scope.no_writes, scope.shielded = f"the write {self.tool.name}", True
-        scope.repeatable = self.policy.idempotent
+        scope.forbid_writes(f"the write {self.tool.name}")
+        scope.rules = scope.rules._replace(shielded=True, repeatable=self.policy.idempotent)
         if stand_in:  # which has no time limit
             await self._record(replace(write, deadline=math.inf), await self._capture(stand_in))
         else:
