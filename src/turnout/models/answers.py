@@ -52,12 +52,8 @@ _decode = json.JSONDecoder().raw_decode
 def tidy(reply: Reply, request: Request) -> None:
     """Leave only the answer in a reply's text, and mark it unusable if it has a call there."""
     message = reply.message
-    if "think>" in message.text:
+    if message.text:
         message.text = _without_reasoning(message.text)
-    message.text = message.text.lstrip("\n")  # left where a server took the reasoning out
-    for opening, closing in _OTHER_REASONING.items():
-        if message.text.startswith(opening):
-            message.text = message.text.partition(closing)[2].lstrip()
     if message.calls:
         for call in message.calls:
             if _JSON_IN_STRING.search(call.arguments):
@@ -71,6 +67,16 @@ def tidy(reply: Reply, request: Request) -> None:
 
 
 def _without_reasoning(text: str) -> str:
+    if "think>" in text:
+        text = _without_think_tags(text)
+    text = text.lstrip("\n")  # left where a server took the reasoning out
+    for opening, closing in _OTHER_REASONING.items():
+        if text.startswith(opening):
+            text = text.partition(closing)[2].lstrip()
+    return text
+
+
+def _without_think_tags(text: str) -> str:
     is_first = True
     while (rest := _after_reasoning(text, is_first)) is not None:
         text, is_first = rest, False

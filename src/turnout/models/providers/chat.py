@@ -204,8 +204,8 @@ class Chat(Wire):
         if message.attachments:
             text = [{"type": "text", "text": message.text}] if message.text else []
             item["content"] = [*map(self.attachment, message.attachments), *text]
-        native = (message.native or {}).get(self.name, {})
-        item |= {name: native[name] for name in self.quirks.sent_back if name in native}
+        if native := message.native.get(self.name, {}) if message.native else {}:
+            item |= {name: native[name] for name in self.quirks.sent_back if name in native}
         if message.calls:
             item["content"] = message.text or None
             if self.quirks.reasoning_on_calls:
@@ -320,12 +320,13 @@ def effort(model: Model) -> str | None:
 def _text(content: Any) -> str:
     if isinstance(content, str):
         return content
-    return "".join(part["text"] for part in content or () if part["type"] == "text")
+    return "".join(part["text"] for part in content if part["type"] == "text") if content else ""
 
 
 def _arguments(function: Json) -> str:
-    arguments = function.get("arguments")
-    return arguments or "" if isinstance(arguments, str | None) else dump(arguments).decode()
+    if (arguments := function.get("arguments")) is None:
+        return ""
+    return arguments if isinstance(arguments, str) else dump(arguments).decode()
 
 
 connect = Chat

@@ -72,7 +72,7 @@ class Bridge:
 
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
         try:
-            return await persist(lambda tell: self._attempt(request, tell), on_text, self.model, "")
+            return await persist(lambda: self._attempt(request, on_text), on_text, self.model, "")
         except (exceptions.UserError, ImportError) as error:
             raise self._mistake(error) from None
 

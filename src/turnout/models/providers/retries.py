@@ -61,7 +61,7 @@ _paces: defaultdict[tuple[str, str], Pace] = defaultdict(Pace)
 
 
 async def persist(
-    attempt: Callable[[OnText | None], Awaitable[Reply]],
+    attempt: Callable[[], Awaitable[Reply]],
     on_text: OnText | None,
     model: Model,
     address: str,
@@ -72,27 +72,20 @@ async def persist(
     `mend` may change the request to suit a refusal, and says whether it did.
     """
     pace = _paces[address, model.id]
-    drafted, tries, delay = False, 0, 0.0
-
-    def draft(text: str) -> None:
-        nonlocal drafted
-        drafted = bool(text)
-        if on_text:
-            on_text(text)
-
+    tries, delay = 0, 0.0
     while True:
         if pace.gap:
             await pace.turn()
         sent = time.monotonic()
         try:
-            reply = await attempt(on_text and draft)
+            reply = await attempt()
         except Fault as caught:
             fault = caught
         else:
             pace.served()
             return reply
-        if drafted:
-            draft("")
+        if on_text:
+            on_text("")  # which withdraws whatever that attempt had streamed
         if instead := fault.as_reply(model):
             return instead
         if mend and mend(fault):

@@ -8,7 +8,7 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, ClassVar, Protocol, cast
 
@@ -103,7 +103,7 @@ class Wire(ABC):
         """The request's bytes. A `cap` takes the place of the model's own."""
         model = self.model
         ours = self.fields(request, stream, cap or model.output_limit)
-        fields = {"model": model.id} | {name: v for name, v in ours.items() if v is not None}
+        fields = merged({"model": model.id}, ours)
         if stream:
             fields["stream"] = True
         if settings := model.settings:
@@ -126,26 +126,8 @@ class Wire(ABC):
         self.body(Request("", ()), False)
 
     async def send(self, request: Request, on_text: OnText | None) -> Reply:
-        wire, address = self, self._destination()[1]
-        stream = on_text is not None or self.must_stream()
-        body, cap, mends = self.body(request, stream), None, 0
-
-        def mend(fault: Fault) -> bool:
-            nonlocal wire, body, cap, mends
-            if not 400 <= fault.status <= 500 or (mends := mends + 1) > _MOST_MENDS:
-                return False
-            if (quirks := corrected(wire.quirks, fault.text)) != wire.quirks:
-                wire = cast(Wire, self.model.adopt(quirks))
-            elif smaller := fault.smaller_cap(cap or self.model.output_limit):
-                cap = smaller
-            elif not wire.forget_thinking(request, fault):
-                return False
-            refused, body = body, wire.body(request, stream, cap)
-            return body != refused
-
-        return await persist(
-            lambda tell: wire._post(body, stream, tell), on_text, self.model, address, mend
-        )
+        address, call = self._destination()[1], _Call(self, request, on_text)
+        return await persist(call.attempt, on_text, self.model, address, call.mend)
 
     def forget_thinking(self, request: Request, fault: Fault) -> bool:
         """Leave out earlier reasoning if that is what the server refused, and say whether it is."""
@@ -176,7 +158,7 @@ class Wire(ABC):
         headers = {name.lower(): text for name, text in (ours | model.headers).items()}
         return transport.Destination(url, tuple(headers.items()), model.proxy), address
 
-    async def _post(self, body: bytes, stream: bool, on_text: OnText | None) -> Reply:
+    async def post(self, body: bytes, stream: bool, on_text: OnText | None) -> Reply:
         destination, _ = self._destination()
         try:
             async with asyncio.timeout(self.model.timeout) as deadline:
@@ -258,10 +240,39 @@ class Wire(ABC):
         for call in message.calls:
             if not (type(call.id) is type(call.name) is type(call.arguments) is str):
                 raise TypeError
-        if len({call.id for call in message.calls}) < len(message.calls):
+        if len(message.calls) > 1 and len({call.id for call in message.calls}) < len(message.calls):
             raise ValueError
         if message.native:
             self._encode(message)
+
+
+class _Call:
+    """One request on its way, which may be changed to suit a server that has refused it."""
+
+    def __init__(self, wire: Wire, request: Request, on_text: OnText | None) -> None:
+        self.wire, self.request, self.on_text = wire, request, on_text
+        self.stream = on_text is not None or wire.must_stream()
+        self.body = wire.body(request, self.stream)
+        self.cap: int | None = None
+        self.mends = 0
+
+    def attempt(self) -> Awaitable[Reply]:
+        return self.wire.post(self.body, self.stream, self.on_text)
+
+    def mend(self, fault: Fault) -> bool:
+        """Change the request as this refusal asks, and say whether it is now another."""
+        wire, refused = self.wire, self.body
+        if not 400 <= fault.status <= 500 or self.mends >= _MOST_MENDS:
+            return False
+        self.mends += 1
+        if (quirks := corrected(wire.quirks, fault.text)) != wire.quirks:
+            self.wire = cast(Wire, wire.model.adopt(quirks))
+        elif smaller := fault.smaller_cap(self.cap or wire.model.output_limit):
+            self.cap = smaller
+        elif not wire.forget_thinking(self.request, fault):
+            return False
+        self.body = self.wire.body(self.request, self.stream, self.cap)
+        return self.body != refused
 
 
 def _parse(raw: bytes, halves: list[bytes] | None = None) -> Any:
@@ -357,7 +368,7 @@ def bill(dollars: Any) -> float | None:
 
 def counts(*numbers: Any) -> Iterable[int]:
     """Token counts from a server, which may leave any of them out."""
-    found = [max(int(number or 0), 0) for number in numbers]
+    found = [max(int(number), 0) if number else 0 for number in numbers]
     if max(found) > _MOST_TOKENS:
         raise ValueError("this is no count of tokens")
     return found

@@ -38,7 +38,8 @@ def _told(name: str, call: ToolEnded, room: int) -> str:
 
 def earlier_messages(scope: Scope) -> Iterator[tuple[Exchange | None, str, list[Event]]]:
     """Each earlier message's exchange, key and events. One that a person got has no exchange."""
-    history, events = iter(scope.run.history), list[Event]()
+    history = iter(scope.run.history)
+    events: list[Event] = []
     for event in scope.run.events:
         if not event.scope and (closed := event.read(Closed)):
             if "halt" in closed:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NoReturn
 
 from turnout.journal.events import Checked, Noted
-from turnout.journal.records import Json
+from turnout.journal.records import Event, Json
 from turnout.models.messages import Message, Reply, Request, Schema
 from turnout.models.model import ModelLike
 from turnout.runtime.agents.output import Answer, Example, example_messages, user_message
@@ -113,7 +113,7 @@ class Loop:
 
     async def run(self) -> Any:
         while True:
-            if early := await self.toolbox.read_ahead():
+            if self.toolbox.ahead and (early := await self.toolbox.read_ahead()):
                 self.note("read_ahead", early)
             await self.keep_context_fit()
             tools, output, examples = self.job.schemas, self.job.answer.schema, self.job.opening
@@ -134,14 +134,18 @@ class Loop:
                 if problem is None:
                     return value
 
-    async def call(self, request: Request, **marks: bool) -> Reply:
-        recorded = model_key(self.scope, self.turn) in self.scope.run.replay.results
-        if self.most_turns is not None and self.turn >= self.most_turns and not recorded:
+    def call(self, request: Request, **marks: bool) -> Awaitable[Reply]:
+        if self.most_turns is not None and self.turn >= self.most_turns and not self.recorded():
             self.give_up(
                 f"{self.scope.name} reached its limit of {self.most_turns} model calls.", "limit"
             )
         self.turn += 1
-        return await call_model(self.scope, self.turn - 1, request, self.job.model, **marks)
+        return call_model(self.scope, self.turn - 1, request, self.job.model, **marks)
+
+    def recorded(self) -> Event | None:
+        """The reply that an earlier process got for the next model call."""
+        results = self.scope.run.replay.results
+        return results.get(model_key(self.scope, self.turn)) if results else None
 
     async def examine(self, text: str) -> tuple[Any, str | None]:
         """The answer as its type, and what is wrong with it."""
@@ -228,7 +232,7 @@ class Loop:
             self.reminded_at = self.tokens
         if not self.can_shorten or self.tokens < SMALLEST_CONTEXT:
             return
-        if recorded := self.scope.run.replay.results.get(model_key(self.scope, self.turn)):
+        if recorded := self.recorded():
             full = recorded.data.get("summary", False)
         else:
             window = choose_model(self.scope.run, self.job.model).context_tokens
@@ -246,7 +250,7 @@ class Loop:
             self.give_up(too_long, "context")
         work = self.messages[len(self.job.opening) :]
         room = sum(len(message.text) for message in work)
-        if model_key(self.scope, self.turn) not in self.scope.run.replay.results:
+        if not self.recorded():
             window = choose_model(self.scope.run, self.job.model).context_tokens
             room = window * CHARACTERS_PER_TOKEN if window else room
         request = Request(SUMMARIZE, [Message("user", flatten(work, max(room // 2, 1_000)))])

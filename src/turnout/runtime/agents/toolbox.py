@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,8 +59,8 @@ class _Call:
             return False
         return self.is_write or earlier.is_write or (self.may_write and earlier.may_write)
 
-    async def make(self) -> Json:
-        return await Invocation(self.tool, self.scope, self.arguments, self.marks).make()
+    def make(self) -> Awaitable[Json]:
+        return Invocation(self.tool, self.scope, self.arguments, self.marks).make()
 
     async def make_after(self, ahead: Sequence[tuple[_Call, asyncio.Task[Json]]]) -> Json:
         # If an earlier process began this call, its turn had come.
@@ -100,8 +100,8 @@ class Toolbox:
     async def call_all(self, wanted: Sequence[ToolCall]) -> list[Message]:
         """One result for each call, in the order asked."""
         if len(wanted) > MOST_CALLS_IN_A_TURN:
-            asked = f"The model asked for {len(wanted)} tool calls at once."
-            self.scope.stop(Halt(f"{asked} The most is {MOST_CALLS_IN_A_TURN}.", "limit"))
+            too_many = f"The model asked for {len(wanted)} tool calls at once."
+            self.scope.stop(Halt(f"{too_many} The most is {MOST_CALLS_IN_A_TURN}.", "limit"))
         calls = [
             self._prepare(c.name, c.arguments, "model", call=place)
             for place, c in enumerate(wanted)
@@ -115,17 +115,25 @@ class Toolbox:
         ):
             self.scope.stop(Halt(reason, "loop"))
         outcomes = await self._make(calls)
-        tried = [(c, o) for c, o in zip(calls, outcomes, strict=True) if "skipped" not in o]
         # The same call twice in one turn is one try, since the model has not seen the first result.
-        for call, outcome in {c.signature: (c, o) for c, o in tried}.values():
-            wrote = bool(call.tool and call.tool.writes) and "error" not in outcome
-            final = outcome.get("retry") is False
+        tries: dict[tuple[str, str], tuple[_Call, Json]] = {}
+        failed: dict[str, str] = {}
+        worked, results = set(), []
+        for asked, call, outcome in zip(wanted, calls, outcomes, strict=True):
+            results.append(tool_message(asked, outcome))
+            if "skipped" in outcome:
+                continue
+            tries[call.signature] = call, outcome
+            if "error" in outcome:
+                failed[call.label] = outcome["error"]
+            else:
+                worked.add(call.label)
+        for call, outcome in tries.values():
+            wrote, final = call.may_write and "error" not in outcome, outcome.get("retry") is False
             self.guard.saw(call.signature, outcome["text"], wrote=wrote, final=final)
-        failed = {c.label: o["error"] for c, o in tried if "error" in o}
-        worked = {c.label for c, o in tried if "error" not in o}
         if label := self.guard.after_turn(failed, worked):
             self.scope.stop(Halt(f"{label} kept failing: {failed[label]}", "tool_failure"))
-        return [tool_message(call, outcome) for call, outcome in zip(wanted, outcomes, strict=True)]
+        return results
 
     async def read_ahead(self) -> str:
         """Make the reads that the rules predict, and return a note of their results."""

@@ -12,13 +12,13 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from turnout.runtime.engine.exits import is_shutdown
 
 T = TypeVar("T")
 
-_idle: list[queue.SimpleQueue[Callable[[], Callable[[], None]]]] = []
+_idle: list[queue.SimpleQueue[_Job[Any]]] = []
 _local = threading.local()
 _BRIEF = 0.0002  # seconds; waiting this long for a quick function is cheaper than waking the loop
 stragglers: set[asyncio.Future[Any]] = set()
@@ -39,54 +39,64 @@ def in_thread(fn: Callable[[], T]) -> asyncio.Future[T]:
     The standard pool has a fixed size and is joined at exit, so a few hung tools would stop every
     run in the process and then keep the process alive.
     """
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[T] = loop.create_future()
-    context, outcomes = copy_context(), list[tuple[Callable[[Any], None], Any]]()
-    # Whichever side takes `first` settles how the outcome travels: directly, or through the loop.
-    first, ready = threading.Lock(), threading.Lock()
-    ready.acquire()
-
-    def finish(setter: Callable[[Any], None], outcome: Any) -> None:
-        if not future.done():
-            setter(outcome)
-
-    def job() -> Callable[[], None]:
-        outcome: tuple[Callable[[Any], None], Any]
-        try:
-            outcome = future.set_result, context.run(fn)
-        except (StopIteration, SystemExit) as error:  # which would stop the loop, and every run
-            outcome = future.set_exception, RuntimeError(f"the function raised {error!r}")
-        except BaseException as error:
-            outcome = future.set_exception, error
-
-        def report() -> None:
-            outcomes.append(outcome)
-            if first.acquire(blocking=False):
-                return ready.release()
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(finish, *outcome)
-
-        return report
-
+    job = _Job(fn)
     try:
         jobs = _idle.pop()
     except IndexError:
         jobs = queue.SimpleQueue()
         threading.Thread(target=_work, args=(jobs,), daemon=True).start()
     jobs.put(job)
-    if ready.acquire(timeout=_BRIEF) or not first.acquire(blocking=False):
-        finish(*outcomes[0])
-    return future
+    if job.ready.acquire(timeout=_BRIEF) or not job.first.acquire(blocking=False):
+        job.finish()
+    return job.future
 
 
-def _work(jobs: queue.SimpleQueue[Callable[[], Callable[[], None]]]) -> None:
+class _Job(Generic[T]):
+    """One call on a thread.
+
+    Whichever side takes `first` settles how the outcome travels: straight to a caller that is
+    still waiting for `ready`, or through the event loop.
+    """
+
+    def __init__(self, fn: Callable[[], T]) -> None:
+        self.fn, self.context = fn, copy_context()
+        self.future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self.error: BaseException | None = None
+        self.first, self.ready = threading.Lock(), threading.Lock()
+        self.ready.acquire()
+
+    def run(self) -> None:
+        try:
+            self.value = self.context.run(self.fn)
+        except (StopIteration, SystemExit) as error:  # which would stop the loop, and every run
+            self.error = RuntimeError(f"the function raised {error!r}")
+        except BaseException as error:
+            self.error = error
+
+    def report(self) -> None:
+        if self.first.acquire(blocking=False):
+            return self.ready.release()
+        with suppress(RuntimeError):  # the loop has closed
+            self.future.get_loop().call_soon_threadsafe(self.finish)
+
+    def finish(self) -> None:
+        if self.future.done():
+            return
+        if self.error is None:
+            self.future.set_result(self.value)
+        else:
+            self.future.set_exception(self.error)
+
+
+def _work(jobs: queue.SimpleQueue[_Job[Any]]) -> None:
     while True:
-        report = jobs.get()()
+        job = jobs.get()
+        job.run()
         stay = len(_idle) < 32
         if stay:
             _idle.append(jobs)
-        report()
-        del report
+        job.report()
+        del job
         if not stay:
             return
 
