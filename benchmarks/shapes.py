@@ -20,8 +20,8 @@ from turnout.testing import ScriptedModel, call
 ROOMY = Limits(turns=100_000)
 
 
-def served(turns: int, latency: int = 0) -> Model:
-    return Model("chat:scripted", base_url=f"{os.environ['SERVER']}/{turns}/{latency}/v1")
+def served(turns: int) -> Model:
+    return Model("chat:scripted", base_url=f"{os.environ['SERVER']}/{turns}/0/v1")
 
 
 def lookup_tool(size: int = 1000, sync: bool = False) -> Any:
@@ -48,11 +48,6 @@ async def loops(tools: list[Any], turns: int = 8, runs: int = 20) -> int:
 async def many_tools(count: int) -> int:
     others = [tool.read(lookup_tool().fn, name=f"other_{n}") for n in range(count - 1)]
     return await loops([lookup_tool(), *others])
-
-
-async def at_once(runs: int) -> int:
-    agent, model = Agent("Look.", tools=[lookup_tool()]), served(2, 200)
-    return sum(await asyncio.gather(*(finish(agent, model=model) for _ in range(runs))))
 
 
 class Line(BaseModel):
@@ -130,7 +125,6 @@ SHAPES: list[tuple[str, str, int, Callable[[int], Awaitable[Any]]]] = [
     ("writes in a run", "write", 2000, writes),
     ("turns resumed", "turn", 200, resumed),
     ("cases", "trial", 10_000, cases),
-    ("runs at once", "model call", 5000, at_once),
 ]
 
 
@@ -153,8 +147,6 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 20_000), most_files))
     with tempfile.TemporaryDirectory() as folder, model_server() as port:
         os.environ.update(SERVER=f"http://127.0.0.1:{port}", TURNOUT_JOURNAL=f"{folder}/journal.db")
         asyncio.run(main())
