@@ -31,7 +31,8 @@ class LeaseLost(Exception):
 
 
 def lease_seconds() -> float:
-    text = os.environ.get("TURNOUT_LEASE_SECONDS") or "6"
+    if not (text := os.environ.get("TURNOUT_LEASE_SECONDS")):
+        return 6.0
     with suppress(ValueError):
         if 0 < float(text) < 86400:
             return float(text)

@@ -17,26 +17,33 @@ URLS = ("postgresql://", "postgres://")
 _homes: dict[str, None] = {}  # the folders of this process's designs, in the order that they came
 
 
-def address(given: str | os.PathLike[str] | None, near: str, create: bool) -> str | None:
-    """A database's URL, or the full path of a file that exists. None if it is not to be made."""
+def address(
+    given: str | os.PathLike[str] | None, near: str, create: bool
+) -> tuple[str, int] | None:
+    """A database's URL, or the full path of a file that exists. None if it is not to be made.
+
+    With a path comes its inode, which tells a journal from one that was deleted while it was open.
+    """
     named = given or os.environ.get("TURNOUT_JOURNAL")
     where = os.fspath(named) if named else default_path(near)
     if where.startswith(URLS):
-        return where
+        return where, 0
     if "://" in where:
         scheme = where.partition("://")[0]
         raise JournalError(
             f"A journal is a file's path or a postgresql:// URL, not a {scheme}:// URL."
         )
     path = os.path.abspath(os.path.expanduser(where))
-    if not os.path.exists(path):
+    try:
+        return path, os.stat(path).st_ino
+    except OSError:
         if not create:
             return None
-        _create_file(Path(path))
-        # A relative path, like the default, names another journal in each folder.
-        if not (named and os.path.isabs(os.path.expanduser(where))):
-            print(f"turnout: Made a new journal at {path}.", file=sys.stderr)
-    return path
+    _create_file(Path(path))
+    # A relative path, like the default, names another journal in each folder.
+    if not (named and os.path.isabs(os.path.expanduser(where))):
+        print(f"turnout: Made a new journal at {path}.", file=sys.stderr)
+    return path, os.stat(path).st_ino
 
 
 def _create_file(path: Path) -> None:

@@ -172,6 +172,8 @@ class SQLite:
         with _connecting:
             connection = _Connection(self.location)
             if not connection.transact(self._is_ready, "read"):
+                # A commit writes whole pages, of which a run's few small rows touch many.
+                connection.raw.execute("PRAGMA page_size = 2048")  # only a new file takes it
                 connection.raw.execute("PRAGMA journal_mode = WAL")
                 connection.transact(self._prepare, "write")
             connection.raw.execute("PRAGMA wal_autocheckpoint = 4000")  # each one syncs twice

@@ -481,11 +481,8 @@ def open_journal(location: JournalLike = None, *, create: bool = True, near: str
     """
     if isinstance(location, Journal):
         return location
-    where = address(location, near, create)
-    if where is None:
-        return Journal(SQLite(":memory:"))
-    # The inode tells a journal from one that was deleted while this process had it open.
-    return _connect(where, 0 if where.startswith(URLS) else os.stat(where).st_ino, os.getpid())
+    found = address(location, near, create)
+    return _connect(*found, os.getpid()) if found else Journal(SQLite(":memory:"))
 
 
 @lru_cache(maxsize=8)

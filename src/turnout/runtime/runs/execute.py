@@ -58,7 +58,7 @@ class Execution:
         self.run, self.design, self._inputs = run, design, inputs
         self._root = Scope(run, None, "", "run", "The run")
         self.conversation = Conversation(stored)
-        self._ended_before = ended_before(stored)
+        self._ended_before = None if inputs else ended_before(stored)
         self._next = 0  # the first message that this process has not gone through
         self._usage, self._counted = total_usage(()), 0
         self._main: asyncio.Task[Any] | None = None

@@ -112,6 +112,8 @@ class Runnable(ABC, Generic[T]):
     def locate(self) -> None:
         """Work out `target` and `folder`, from the module variable that holds this design."""
         for names in self.homes:
+            if id(self) not in map(id, list(names.values())):  # a local variable, on every run
+                continue
             file, spec = names.get("__file__"), names.get("__spec__")
             held = [name for name, value in names.items() if value is self]
             # A notebook also keeps a cell's value as `_3`, which is no name to go by.
@@ -130,12 +132,12 @@ class Runnable(ABC, Generic[T]):
 
 def _module_namespaces() -> list[dict[str, Any]]:
     """The globals of the user's modules that are building a design, nearest first."""
-    found: list[dict[str, Any]] = []
+    found: dict[int, dict[str, Any]] = {}
     frame: FrameType | None = sys._getframe(1)
     while frame:
         if not frame.f_globals.get("__name__", "").startswith("turnout."):
-            found.append(frame.f_globals)
+            found[id(frame.f_globals)] = frame.f_globals
             if frame.f_code.co_name == "<module>":
                 break
         frame = frame.f_back
-    return found
+    return list(found.values())

@@ -50,7 +50,7 @@ async def start(design: Runnable[T], input: Any, options: Options) -> Result[T]:
     journal, input = open_journal(options.journal, near=design.home), design.accept(input)
     named = options.model or (design.model is None and default_model())
     model = resolve(named) if named else None
-    if model:
+    if model and model is not options.model:
         options = replace(options, model=model)
     queue = queue_for(options)
     await _refuse_mistakes(design, options, queue)
