@@ -1,8 +1,9 @@
 """Build a workflow, an agent or a hybrid over the same tools, and measure which should steer."""
 
-from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
+
+from turnout.imports import import_quickly
 
 __version__ = "0.1.0"
 
@@ -118,7 +119,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'turnout' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"turnout.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(import_quickly(f"turnout.{_HOMES[name]}"), name)
         return value
 
     def __dir__() -> list[str]:

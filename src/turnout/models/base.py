@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from importlib import import_module
 from operator import methodcaller
 from typing import Any, Protocol, TypeAlias
 
@@ -14,6 +13,7 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema, to_json
 
 from turnout import secrets
 from turnout.errors import SetupError
+from turnout.imports import import_quickly
 from turnout.models.addresses import check_address
 from turnout.models.answers import Draft, tidy
 from turnout.models.messages import Json, Reply, Request
@@ -130,7 +130,7 @@ class Model:
 
     @cached_property
     def _provider(self) -> Provider:
-        module = import_module(f"turnout.models.providers.{self.quirks.wire}")
+        module = import_quickly(f"turnout.models.providers.{self.quirks.wire}")
         provider: Provider = module.connect(self)
         return provider
 

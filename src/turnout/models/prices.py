@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from turnout.errors import SetupError
+from turnout.imports import import_quickly
 from turnout.models.messages import Json, Usage
 
 if TYPE_CHECKING:
@@ -95,6 +96,7 @@ ASSUMED = Price(2, 10, cached=0.10, cache_write=2.50)  # for logs whose model ha
 @lru_cache(maxsize=256)
 def listing(name: str, vendor: str | None, url: str | None = None) -> ModelInfo | None:
     """Find a model in genai-prices: by its vendor, else by its server's address, else by name."""
+    import_quickly("genai_prices.data")
     from genai_prices.data_snapshot import get_snapshot
 
     for address in (url, None):
