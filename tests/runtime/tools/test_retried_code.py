@@ -101,6 +101,41 @@ async def test_the_next_items_write_is_not_dropped_in_silence_as_a_retry(items, 
     assert ((await design.run("")).status, shop.made) == (status, ["log"])
 
 
+@pytest.mark.parametrize("where", ["inside a flow", "at a write", "before a resume"])
+@pytest.mark.parametrize(("items", "status"), [("aa", "done"), ("ab", "handed_off")])
+async def test_the_next_item_is_told_from_a_retry_wherever_the_timeout_came(items, status, where):
+    shop, timeouts = Shop(), []
+
+    async def slow(item: str) -> None:
+        if len(timeouts) == 1:
+            timeouts[0].reschedule(0)
+            await asyncio.sleep(0.05)
+
+    then = tool.write(slow, approve=False) if where == "at a write" else tool.read(slow)
+
+    async def handle_all():
+        timeouts.clear()
+        for item in items:
+            replayed = shop.made and not timeouts  # then `slow` is not called, to set it off
+            with suppress(TimeoutError):
+                async with asyncio.timeout(0.01 if replayed else None) as timeout:
+                    timeouts.append(timeout)
+                    await shop.write("log")
+                    await then(item)
+
+    @flow
+    async def design(_):
+        await (flow(handle_all) if where == "inside a flow" else handle_all)()
+        if where == "before a resume":
+            await shop.sign()
+
+    result = await design.run("")
+    for item in result.waiting:
+        await approve(item.id, proceed=False)
+        result = await design.resume(result.id)
+    assert (result.status, shop.made) == (status, ["log"])
+
+
 async def test_a_plain_function_that_is_called_again_after_a_failure_asks_a_person():
     shop = Shop()
 

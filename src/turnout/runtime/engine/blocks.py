@@ -18,21 +18,17 @@ from typing import Any
 
 _AFTER_AEXIT = 2  # the argument of the instruction that awaits the end of an `async with`
 
+Bound = asyncio.Timeout | asyncio.Task[Any]
+
 
 @dataclass(frozen=True, slots=True)
 class Block:
     """An `asyncio.timeout` or a task. `goes_on` if it has more to await after the write."""
 
-    bound: asyncio.Timeout | asyncio.Task[Any]
+    bound: Bound
     task: asyncio.Task[Any]  # in which it runs
     goes_on: bool
     gathering: asyncio.Future[Any] | None = None  # of the `gather` that was given the task
-
-    @property
-    def is_being_cut(self) -> bool:
-        if isinstance(self.bound, asyncio.Timeout):
-            return self.bound.expired()
-        return bool(self.bound.cancelling())
 
     @property
     def was_cut_short(self) -> bool:
@@ -43,6 +39,46 @@ class Block:
         # `gather` raises the first exception of its tasks, and swallows any other.
         first = self.gathering and _exception(self.gathering)
         return first is not None and _exception(self.bound) not in (None, first)
+
+
+class Cuts:
+    """The blocks around a run's writes, and the call at which each block was cut short.
+
+    Code that retries asks for that call again. Code that never does has moved on, perhaps to its
+    next item, and a write that looked like a retry may then have been that item's own.
+    """
+
+    def __init__(self) -> None:
+        self.around: dict[str, list[Block]] = {}  # by the key of a call that writes
+        self.not_asked_again: dict[str, set[Bound]] = {}  # by the path of the call that was cut
+        self._cut_at: dict[Bound, str] = {}
+        self._open: dict[object, set[Bound]] = {}  # by task, those that may yet be cut
+
+    def note_write(self, key: str, blocks: list[Block]) -> None:
+        self.around[key] = blocks
+        for block in blocks:
+            self._open.setdefault(block.task, set()).add(block.bound)
+
+    def note_cancelled(self, path: str) -> None:
+        """The current task is cancelled in this call. The outermost call, which is last, stands."""
+        bounds = self._open.get(asyncio.current_task(), set())
+        for bound in list(bounds):
+            if (state := _state(bound)) == "expiring":
+                self._cut_at[bound] = path
+                self.not_asked_again.setdefault(path, set()).add(bound)
+            elif state != "active":
+                bounds.remove(bound)
+
+    def moved_on(self, block: Block) -> bool:
+        path = self._cut_at.get(block.bound)
+        return path is not None and block.bound in self.not_asked_again.get(path, ())
+
+
+def _state(bound: Bound) -> str:
+    """A timeout's own word: "active", "expiring" while its block unwinds, and others once over."""
+    if isinstance(bound, asyncio.Timeout):
+        return str(vars(bound)["_state"].value)
+    return "expiring" if bound.cancelling() else "active"
 
 
 def is_awaited_by(function: str, task: asyncio.Task[Any]) -> bool:

@@ -102,8 +102,8 @@ class Scope:
         if isinstance(error, asyncio.CancelledError):
             if self.kind in _CANCELLED_WHOLE:
                 self.cancelled(error)
-            if self.parent and self.parent._loose_ends:
-                self.parent._loose_ends.note_cuts(self, self._asked and (self.name, self._asked[1]))
+            else:
+                self._note_cut()
         if isinstance(error, Exception | asyncio.CancelledError):
             self.run.write_history.given_up.add(self.key)
 
@@ -282,12 +282,15 @@ class Scope:
             for scope in scopes[1:]:  # an agent makes a turn's calls in tasks that it alone knows
                 if scope.kind == "agent" and scope.task and scope.task is not task:
                     blocks += blocks_around(scope.task, scopes[-1].task, is_tool=False)
-            self.run.write_history.blocks[self.key] = blocks
+            self.run.write_history.cuts.note_write(self.key, blocks)
             for scope in scopes[1:-1]:
-                scope.loose_ends.note_cuts()
                 scope.loose_ends.blocks += [(self.key, block) for block in blocks if block.goes_on]
 
         self.run.loop.call_soon(note)
+
+    def _note_cut(self) -> None:
+        if self._asked:
+            self.run.write_history.cuts.note_cancelled(self.path)
 
     async def _find_under_old_key(
         self, codec: Codec | None, preview: Callable[[], str] | None
@@ -313,6 +316,7 @@ class Scope:
             with self.run.stopwatch.stopped():  # the first pass has counted this wait
                 await self.run.replay.wait_to_be_cancelled(self.key)
         except asyncio.CancelledError as error:
+            self._note_cut()
             self.run.failures.note(error, [self.key])
             raise
         self.run.mark(Reopened, calls=[self.key])
@@ -320,6 +324,7 @@ class Scope:
     def cancelled(self, error: asyncio.CancelledError) -> None:
         """Journal that the flow has stopped waiting for this call."""
         run = self.run
+        self._note_cut()
         if run.is_ending:
             run.activity.changed()
         elif not (self.is_message or self.halted() or self._was_cancelled):
@@ -463,9 +468,8 @@ def child(kind: str, name: str, identity: str, by: str = "code") -> Scope:
         lane.branches += caller._start_branch([])
     scope = Scope(run, caller, lane.take(kind, name, identity), kind, name, by)
     scope._asked = lane, identity
-    for key, call in caller._loose_ends.cut_at.items() if caller._loose_ends else ():
-        if call == (name, identity):
-            caller.loose_ends.cut_at[key] = None
+    if cut := run.write_history.cuts.not_asked_again:
+        cut.pop(scope.path, None)
     if (handled := sys.exception()) and handled is not run.driver.handling:
         scope.rules = scope.rules._replace(in_handler=scope.rules.in_handler or lane.seed)
     for branch in lane.branches:

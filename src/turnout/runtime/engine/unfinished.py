@@ -28,14 +28,6 @@ class LooseEnds:
         self.writes: set[asyncio.Task[Any]] = set()  # that are under way or waiting
         self.blocks: list[tuple[str, Block]] = []  # around each write, with the write's key
         self.starts_tasks = False  # whether the code may leave going a task that makes no call
-        # By a write's key, the call at which its block was cut short, until that is asked again.
-        self.cut_at: dict[str, tuple[str, str] | None] = {}
-
-    def note_cuts(self, at: ActiveCall | None = None, call: tuple[str, str] | None = None) -> None:
-        """Note where each block was cut, when that is first seen. None is at no later call."""
-        for key, block in self.blocks:
-            if block.is_being_cut and (at is None or at.task is block.task):
-                self.cut_at.setdefault(key, call if at and at.key != key else None)
 
     def outlive_an_exception(self) -> bool:
         """Whether any of them goes on after the call has raised."""
@@ -79,7 +71,7 @@ class LooseEnds:
                 break
             until = asyncio.ALL_COMPLETED if going else asyncio.FIRST_COMPLETED
             await asyncio.wait(going or self.writes, timeout=left, return_when=until)
-        later = f" {seconds:g} seconds later" if seconds else ""
+        later, retried = f" {seconds:g} seconds later" if seconds else "", _retried(events)
         for branch, (write, happened) in wrote.items():
             task, call = branch.task, call_text(write.name, write.data["arguments"])
             part_way = happened and not branch.is_one_tool_call
@@ -87,7 +79,7 @@ class LooseEnds:
                 if part_way:
                     return f"A branch was still going{later}, after {call}."
             elif task.cancelled():
-                if part_way and not _was_retried(write, events):
+                if part_way and write.key not in retried:
                     return f"A branch was cancelled after {call}, and may have had more to do."
             elif branch.failed_unseen or branch in gathered:
                 error = task.exception()
@@ -100,18 +92,18 @@ class LooseEnds:
         if late := [task for task in late if task not in single]:
             name = getattr(late[0].get_coro(), "__name__", "")
             return f"The task {name}, which can write, was still going{later}."
-        return self._cut_short(writes)
+        return self._cut_short(writes, retried)
 
-    def _cut_short(self, writes: dict[str, tuple[Event, bool]]) -> str:
+    def _cut_short(self, writes: dict[str, tuple[Event, bool]], retried: set[str]) -> str:
         """Why a person is needed, if a block was cut after a write and before its own end."""
         for key, block in reversed(self.blocks):
             if not (block.was_cut_short and key in writes and writes[key][1]):
                 continue
             write = writes[key][0]
             call = call_text(write.name, write.data["arguments"])
-            if not _was_retried(write, self._run.events):
+            if write.key not in retried:
                 return f"Its code was cut short after {call}, and may have had more to do."
-            if self.cut_at.get(key):  # what looked like a retry may be the next item's own write
+            if self._run.write_history.cuts.moved_on(block):
                 return (
                     f"Its code was cut short after {call}. The same call came again and was not "
                     "made, since it looked like a retry, but the code then went another way."
@@ -131,10 +123,10 @@ class LooseEnds:
         return [t for t in tasks if not (t.done() or t.cancelling()) and may_write(t)]
 
 
-def _was_retried(write: Event, events: Sequence[Event]) -> bool:
-    """Whether a later call took over this write's result, as a retry after a timeout does."""
-    ids = {intent["write"] for event, intent in each(Intended, events) if event.key == write.key}
-    return any(ids.intersection(ended.get("retried", ())) for _, ended in each(ToolEnded, events))
+def _retried(events: Sequence[Event]) -> set[str]:
+    """The keys of the writes whose result a later call took, as a retry after a timeout does."""
+    ids = {id for _, ended in each(ToolEnded, events) for id in ended.get("retried", ())}
+    return {event.key for event, intent in each(Intended, events) if intent["write"] in ids}
 
 
 def _last_write(branch: Branch, writes: dict[str, tuple[Event, bool]]) -> tuple[Event, bool] | None:

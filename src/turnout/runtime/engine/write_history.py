@@ -23,7 +23,7 @@ from turnout.journal.events import (
 )
 from turnout.journal.once_per import fold, plain_number
 from turnout.journal.records import Event, Json
-from turnout.runtime.engine.blocks import Block
+from turnout.runtime.engine.blocks import Cuts
 
 _HUGE = Decimal("1e100")
 _EXACT = Context(prec=250)  # so that taking a huge amount out of a total leaves the small ones
@@ -80,7 +80,7 @@ class WriteHistory:
         self.unheard: dict[str, deque[list[Unheard]]] = defaultdict(deque)
         """By call. Each list is one write and the retries of it."""
         self.given_up: set[str] = set()  # calls that raised or were cancelled in this process
-        self.blocks: dict[str, list[Block]] = {}  # around each call that writes, by scope
+        self.cuts = Cuts()
         self.retried: set[str] = set()  # the ids of writes that a later call has taken over
         self._made: dict[str, list[Made]] = defaultdict(list)  # by call
         self._shown: set[str] = set()  # the scopes of the writes that a person was asked about
@@ -130,7 +130,7 @@ class WriteHistory:
         return any(
             key in self.given_up
             or key in self._failed
-            or any(block.was_cut_short for block in self.blocks.get(key, ()))
+            or any(block.was_cut_short for block in self.cuts.around.get(key, ()))
             for key in takewhile(lambda key: key not in under_way, self._outwards(made.key))
         )
 
