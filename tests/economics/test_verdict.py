@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -91,7 +92,7 @@ def test_the_headline_stays_three_sentences_with_many_designs():
 def test_any_trials_give_a_decision_that_agrees_with_itself(rows, paired):
     designs = {str(name): trials(letters) for name, letters in enumerate(rows)}
     found = verdict(designs, Costs(), paired=paired)
-    json.dumps(found.to_json(), allow_nan=False)
+    json.dumps(asdict(found), allow_nan=False)
     assert set(found.chance_best) == {*designs, "person"}
     assert sum(found.chance_best.values()) == approx(1) and found.regret >= 0
     assert found.ship not in found.ruled_out and found.winner in (None, found.ship)

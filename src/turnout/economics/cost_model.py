@@ -67,7 +67,7 @@ MOST = {"share": 1, "calls": MOST_CALLS, "amount": LARGEST}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Expectation:
     """One request: its chances, tokens and dollars. `cost` is all-in, with fees uncached."""
 
     correct: float
@@ -100,14 +100,14 @@ def tokens_sent(first: float, growth: float, turns: int) -> float:
     return turns * first + growth * turns * (turns - 1) / 2
 
 
-def workflow(a: Assumptions) -> Outcome:
+def workflow(a: Assumptions) -> Expectation:
     correct = (1 - a.off_path) * chain(a.step_success, a.workflow_steps, a.workflow_recovery)
     sent, written = (a.workflow_steps * n for n in (a.workflow_tokens_in, a.workflow_tokens_out))
     # Each call has a prompt of its own, so there is nothing to read back from a cache.
     return _outcome(a, correct, a.off_path * (1 - a.misroute), sent, written, sent * a.price_in)
 
 
-def agent(a: Assumptions) -> Outcome:
+def agent(a: Assumptions) -> Expectation:
     def mixed(on_path: float, off_path: float) -> float:
         return (1 - a.off_path) * on_path + a.off_path * off_path
 
@@ -123,7 +123,7 @@ def agent(a: Assumptions) -> Outcome:
     return _outcome(a, (1 - stalled) * right, stalled, sent, written, cached)
 
 
-def person(a: Assumptions) -> Outcome:
+def person(a: Assumptions) -> Expectation:
     return _outcome(a, correct=0, handed_off=1, sent=0, written=0, cached_input=0)
 
 
@@ -143,7 +143,7 @@ def _outcome(
     sent: float,
     written: float,
     cached_input: float,
-) -> Outcome:
+) -> Expectation:
     bad_drafts = max(1 - correct - handed_off, 0.0)
     escalated = handed_off + bad_drafts * a.check_catches
     wrong = bad_drafts * (1 - a.check_catches)
@@ -151,4 +151,6 @@ def _outcome(
     cached = (cached_input + written * a.price_out) / 1e6
     people, mistakes = escalated * a.escalated_cost, wrong * a.wrong_cost
     total = fees + people + mistakes
-    return Outcome(correct, escalated, wrong, sent, written, fees, cached, people, mistakes, total)
+    return Expectation(
+        correct, escalated, wrong, sent, written, fees, cached, people, mistakes, total
+    )

@@ -62,8 +62,7 @@ class Scored(NamedTuple):
     shared: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Parts:
+class Parts(NamedTuple):
     """All-in dollars, by where they go."""
 
     fees: float
@@ -100,12 +99,15 @@ class Costs:
     assumed: list[str] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        prices = {name: getattr(self, name) for name in ("escalated", "wrong", "approval", "harm")}
-        assumed = [name for name, price in prices.items() if isinstance(price, _Assumed)]
+        assumed = [name for name, price in self.prices.items() if isinstance(price, _Assumed)]
         object.__setattr__(self, "assumed", assumed)
-        for name, price in prices.items():
+        for name, price in self.prices.items():
             if name != "harm" or price is not None:
                 object.__setattr__(self, name, number(f"Costs({name}=)", price))
+
+    @property
+    def prices(self) -> dict[str, float | None]:
+        return {name: getattr(self, name) for name in ("escalated", "wrong", "approval", "harm")}
 
     @property
     def assumption(self) -> str:
@@ -132,12 +134,8 @@ class Costs:
     def mean(self, trials: Iterable[Scored]) -> Parts:
         """The mean over cases of each case's mean, so that every case counts once."""
         priced = [(trial.case, self.parts(trial)) for trial in trials]
-        return Parts(
-            *(
-                mean(case_means((case, getattr(parts, name)) for case, parts in priced).values())
-                for name in ("fees", "people", "mistakes")
-            )
-        )
+        by_case = (case_means((case, parts[n]) for case, parts in priced) for n in range(3))
+        return Parts._make(mean(part.values()) for part in by_case)
 
     def worst(self, trials: Sequence[Scored]) -> float:
         """The most that a request could cost this design, counting mistakes it has not yet made."""

@@ -6,7 +6,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from functools import cache
 from itertools import pairwise
-from typing import Any
 
 from turnout.economics.intervals import Interval, weighted_sum
 from turnout.economics.paired import Traffic
@@ -16,7 +15,7 @@ STEPS = 1000
 
 
 @dataclass(frozen=True)
-class Change:
+class LeadChange:
     """An off-path share at which the cheapest design changes.
 
     `below` is cheaper under `share`, and `above` over it.
@@ -47,11 +46,8 @@ class Crossover:
     share: float | None
     low: float | None
     high: float | None
-    changes: list[Change]
+    changes: list[LeadChange]
     text: str
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def crossover(standing: Standing, off_path: Collection[str]) -> Crossover | None:
@@ -81,13 +77,13 @@ def crossover(standing: Standing, off_path: Collection[str]) -> Crossover | None
         mixed = {f: weighted_sum([(1 - f, start), (f, end)]) for f in shares}
         return [f for f, saving in mixed.items() if saving.low <= 0 <= saving.high]
 
-    def change(below: str, above: str) -> Change | None:
+    def change(below: str, above: str) -> LeadChange | None:
         start, end = savings(below, above)
         if standing.unchecked or not start.low > 0 > end.high:
             return None
         share = start.value / (start.value - end.value)
         tied = [share, *ties(below, above)]
-        return Change(below, above, share, min(tied), max(tied))
+        return LeadChange(below, above, share, min(tied), max(tied))
 
     first = min(rows, key=lambda name: (on[name].value, off[name].value))
     leaders = [first]

@@ -10,7 +10,7 @@ from turnout.economics.cost_model import (
     KINDS,
     MOST,
     Assumptions,
-    Outcome,
+    Expectation,
     agent,
     break_even_recovery,
     workflow,
@@ -21,7 +21,7 @@ from turnout.text import dollars
 SWING = 0.25
 LEVEL = 1e-12
 # These change the monthly and cached figures, never the decision.
-_ASIDE = ("volume", "price_cache_read", "price_cache_write")
+_NOT_DECISIVE = ("volume", "price_cache_read", "price_cache_write")
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Estimate:
 
     inputs: Assumptions
     assumed: list[str]
-    workflow: Outcome
-    agent: Outcome
+    workflow: Expectation
+    agent: Expectation
     cheaper: str | None
     crossover: float | None
     always: str | None
@@ -69,7 +69,7 @@ class Estimate:
     routed: Routed | None
 
     @property
-    def outcomes(self) -> dict[str, Outcome]:
+    def outcomes(self) -> dict[str, Expectation]:
         routes = {"routed": self.routed.outcome} if self.routed else {}
         return {"workflow": self.workflow, "agent": self.agent, **routes}
 
@@ -138,7 +138,7 @@ def estimate(*, routes: Sequence[Route] = (), **inputs: float) -> Estimate:
     fixed, loop = workflow(a), agent(a)
     crossover = _flip(replace(a, off_path=0), "off_path", 1)
     extra = max(loop.fees - fixed.fees, 0.0)
-    rows = [_sensitivity(a, name) for name in KINDS if name not in _ASIDE]
+    rows = [_sensitivity(a, name) for name in KINDS if name not in _NOT_DECISIVE]
     rows.sort(key=lambda r: (r.distance is None, r.distance or -abs(r.gap_at_high - r.gap_at_low)))
     return Estimate(
         inputs=a,
@@ -175,8 +175,8 @@ def _sensitivity(a: Assumptions, name: str) -> Sensitivity:
     flips = [at for end in (least, most) if (at := _flip(a, name, end)) is not None]
     nearest = min(flips, key=lambda at: abs(at - value), default=None)
     distance = None if nearest is None else abs(nearest - value) / size
-    gaps = (_gap(a.changed({name: moved})) for moved in (low, high))
-    return Sensitivity(name, value, low, high, next(gaps), next(gaps), nearest, distance)
+    at_low, at_high = (_gap(a.changed({name: moved})) for moved in (low, high))
+    return Sensitivity(name, value, low, high, at_low, at_high, nearest, distance)
 
 
 def _flip(a: Assumptions, name: str, end: float) -> float | None:

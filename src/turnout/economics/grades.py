@@ -93,10 +93,8 @@ def _sampled(design: str, name: str, trials: Mapping[Key, Scored]) -> Iterator[t
         rate, others = mean(grades), pool.size / pool.graded - 1
         for key, trial in trials.items():
             miss = 0.0 if trial.outcome == "unknown" else (trial.outcome == "wrong") - rate
-            yield (
-                key,
-                Belief(rate + miss * (1 + others), rate * others, (1 - rate) * others, pool=pool),
-            )
+            wrong = rate + miss * (1 + others)
+            yield key, Belief(wrong, rate * others, (1 - rate) * others, pool=pool)
         return
     for key, trial in trials.items():
         if trial.outcome == "unknown":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
-from turnout.economics.cost_model import Assumptions, Outcome, agent, calls, person, workflow
+from turnout.economics.cost_model import Assumptions, Expectation, agent, calls, person, workflow
 from turnout.economics.costs import number
 from turnout.errors import TurnoutError
 
@@ -37,7 +37,7 @@ class PricedRoute:
     name: str
     share: float
     kind: str
-    outcome: Outcome
+    outcome: Expectation
     ceiling: float
 
 
@@ -49,7 +49,7 @@ class Routed:
     """
 
     routes: list[PricedRoute]
-    outcome: Outcome
+    outcome: Expectation
     ceiling: float
     dearest: float
 
@@ -69,10 +69,10 @@ def routed(routes: Sequence[Route], assumptions: Assumptions) -> Routed:
         )
     mean = {
         part.name: sum(route.share * getattr(route.outcome, part.name) for route in priced) / total
-        for part in fields(Outcome)
+        for part in fields(Expectation)
     }
     ceiling = sum(route.share * route.ceiling for route in priced) / total
-    return Routed(priced, Outcome(**mean), ceiling, max(r.ceiling for r in priced if r.share))
+    return Routed(priced, Expectation(**mean), ceiling, max(r.ceiling for r in priced if r.share))
 
 
 def _price(route: Route, assumptions: Assumptions) -> PricedRoute:

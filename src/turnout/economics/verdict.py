@@ -98,28 +98,18 @@ class Flip:
 
 
 def verdict(
-    designs: Designs,
-    costs: Costs,
-    *,
-    alpha: float = 0.05,
-    margin: float | None = None,
-    looks: float = 1,
-    paired: bool = True,
-    traffic: Traffic | None = None,
-    unscored: Mapping[str, int] | None = None,
+    designs: Designs, costs: Costs, *, unscored: Mapping[str, int] | None = None, **options: Any
 ) -> Verdict:
-    """Decide what to ship. `Standing` explains the options.
+    """Decide what to ship. The options are those of `Standing`.
 
     Args:
         unscored: How many of each design's trials were lost to a fault that should be mended. If
             that is over a tenth of them, the verdict is withheld.
     """
-    if reason := unfit(designs, unscored or {}, paired):
-        return withheld(reason, len({t.case for trials in designs.values() for t in trials}))
-    standing = Standing(
-        designs, costs, alpha=alpha, margin=margin, looks=looks, paired=paired, traffic=traffic
-    )
-    require_both_sides(standing.rows[BASELINE].values, traffic)
+    standing = Standing(designs, costs, **options)
+    if reason := unfit(designs, unscored or {}, standing.paired):
+        return withheld(reason, standing.cases)
+    require_both_sides(standing.rows[BASELINE].values, standing.traffic)
     return decide(standing)
 
 
@@ -205,17 +195,14 @@ def _headline(found: Verdict, standing: Standing) -> str:
     subject = "That" if person else "It"
     if found.settled:
         return f"{action} {subject} is proven the cheapest, all-in."
-    chance = _chance(found)
-    if found.within_margin:
-        sure = f"{subject} is within {dollars(standing.margin)} a request of the best, and the "
-        sure += f"cheapest with a chance of {chance}."
-    else:
-        trusting = " if the judge is right" * _takes_a_judges_word(standing)
-        sure = f"{subject} is the best bet{trusting}: the cheapest with a chance of {chance}, at "
-        sure += f"an expected loss of {dollars(found.regret)} a request."
+    chance = f"the cheapest with a chance of {_chance(found)}"
     out = f"rules out {_listed(found.ruled_out)}" if found.ruled_out else ""
     if found.within_margin:
-        return f"{action} {sure}" + f" The evidence {out}." * bool(out)
+        sure = f"is within {dollars(standing.margin)} a request of the best, and {chance}."
+        return f"{action} {subject} {sure}" + f" The evidence {out}." * bool(out)
+    trusting = " if the judge is right" * _takes_a_judges_word(standing)
+    loss = f"an expected loss of {dollars(found.regret)} a request"
+    sure = f"{subject} is the best bet{trusting}: {chance}, at {loss}."
     still_in = [rival for rival in standing.unbeaten if rival not in found.ruled_out]
     rest = f"{subject} is not yet proven against {_listed(still_in)}"
     return f"{action} {sure} {rest}" + f", but the evidence {out}" * bool(out) + "."

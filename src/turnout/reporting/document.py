@@ -7,7 +7,7 @@ A command builds its report once, as a `Document`. The terminal (`reporting/term
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
@@ -69,11 +69,8 @@ def rate(share: Interval | float) -> Cell:
     """A share as a percentage, with its interval if it has one."""
     if isinstance(share, int | float):
         return Cell(f"{percent(share)}%", share)
-    note, ends = (
-        f"{share.low * 100:.0f}-{share.high * 100:.0f}",
-        {"low": share.low, "high": share.high},
-    )
-    return Cell(f"{percent(share.value)}%", share.value, note, more=ends)
+    note = f"{share.low * 100:.0f}-{share.high * 100:.0f}"
+    return replace(rate(share.value), note=note, more={"low": share.low, "high": share.high})
 
 
 def fraction(part: int, whole: int) -> Cell:

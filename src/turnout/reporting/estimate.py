@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from turnout.economics import cost_model
@@ -122,18 +123,16 @@ def _inputs(found: Estimate) -> Section:
     def given(name: str) -> Cell:
         return Cell(f"{getattr(found.inputs, name):,.12g}", getattr(found.inputs, name))
 
-    def moved(low: float, high: float, text: str) -> Cell:
-        return Cell(text, low, more={"to": high})
+    def moved(low: float, high: float, text: Callable[[float], str]) -> Cell:
+        return Cell(f"{text(low)} to {text(high)}", low, more={"to": high})
 
     nearest: Rows = [
         [
             r.name,
             given(r.name),
             Cell("never") if r.flips_at is None else r.flips_at,
-            moved(r.low, r.high, f"{figure(r.low)} to {figure(r.high)}"),
-            moved(
-                r.gap_at_low, r.gap_at_high, f"{dollars(r.gap_at_low)} to {dollars(r.gap_at_high)}"
-            ),
+            moved(r.low, r.high, figure),
+            moved(r.gap_at_low, r.gap_at_high, dollars),
         ]
         for r in found.sensitivity
     ]
@@ -142,18 +141,11 @@ def _inputs(found: Estimate) -> Section:
         for name, meaning in MEANINGS.items()
     ]
     headers = ["input", "value", "flips at", "moved from", "the gap goes"]
-    return Section(
-        "Inputs",
-        [
-            "Measure first those nearest to flipping the decision. "
-            "A gap is the agent's all-in cost less the workflow's.",
-            Table(headers, nearest, "Nearest to flipping the decision", NEAREST),
-            Table(
-                ["input", "value", "from", "meaning"],
-                every,
-                "Every input",
-                detail=True,
-                folded=True,
-            ),
-        ],
+    advice = (
+        "Measure first those nearest to flipping the decision. "
+        "A gap is the agent's all-in cost less the workflow's."
     )
+    first = Table(headers, nearest, "Nearest to flipping the decision", NEAREST)
+    headers = ["input", "value", "from", "meaning"]
+    rest = Table(headers, every, "Every input", detail=True, folded=True)
+    return Section("Inputs", [advice, first, rest])

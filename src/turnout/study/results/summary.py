@@ -56,7 +56,7 @@ def summarize(evidence: Evidence) -> Report:
         cases=len(sample),
         repeats=max((trial.repeat + 1 for trial in trials), default=0),
         priced_as=evidence.priced_as,
-        costs={name: getattr(costs, name) for name in ("escalated", "wrong", "approval", "harm")},
+        costs=costs.prices,
         baseline={"name": BASELINE, "all_in": costs.escalated},
         designs={
             entry.name: _row(entry, rows[entry.name], standing.rows[entry.name], evidence)
@@ -67,7 +67,7 @@ def summarize(evidence: Evidence) -> Report:
         by_case=by_case,
         differing=[case.id for case in sorted(sample, key=_gap, reverse=True) if _gap(case)],
         paths={"on": _group(on, rows), "off": _group(off, rows)} if on and off else None,
-        crossover=crossing.to_json() if crossing else None,
+        crossover=asdict(crossing) if crossing else None,
         flip=None if reason or standing.unchecked else _flip(evidence, scored),
         traffic=None if reason else _traffic(standing, len(off) / len(sample)),
         regressions=_group(past, rows) if past else None,
