@@ -26,6 +26,11 @@ class JudgeCheck(NamedTuple):
     bad: int = 0
     bad_failed: int = 0
 
+    @property
+    def accuracy(self) -> float:
+        """On the kind of answer that it judges worse, or -1 if it was never checked."""
+        return min(self.good_passed / self.good, self.bad_failed / self.bad) if self.good else -1
+
 
 class Ruling(NamedTuple):
     """What a judge said of an answer, and how that judge did in its check."""

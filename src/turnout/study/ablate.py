@@ -123,8 +123,7 @@ async def _run(scheduler: Scheduler, grid: Grid, steps: Sequence[str]) -> list[T
     random.Random(0).shuffle(cases)  # so that a run cut short by its cap is still a fair sample
 
     async def attempt(slot: Slot) -> Trial:
-        entry, case = grid.entries[slot.row], grid.cases[slot.case]
-        return await with_and_without(steps, scheduler.resources, study, entry, case, slot.repeat)
+        return await with_and_without(steps, grid.attempt(scheduler.resources, slot))
 
     identity = fingerprint((grid.identity, sorted(steps)))
     total, trials = grid.sample_trials, scheduler.done.values()

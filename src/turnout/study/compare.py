@@ -18,7 +18,6 @@ from turnout.study.orders import Runner, run_elsewhere
 from turnout.study.results.evidence import Evidence
 from turnout.study.results.report import Report
 from turnout.study.results.summary import summarize
-from turnout.study.trials.attempt import Attempt
 from turnout.study.trials.grid import Grid
 from turnout.study.trials.scheduler import Scheduler, TrialOptions
 from turnout.study.trials.trial import Slot, Trial
@@ -55,9 +54,8 @@ async def compare(
     lock = lock_status(study, [*cases.values()], evidence.priced_as)
 
     async def attempt(slot: Slot) -> Trial:
-        place = (scheduler.resources, study, grid.entries[slot.row], cases[slot.case], slot.repeat)
-        case_hash = grid.case_hash(slot.case)
-        trial = await (run_elsewhere(runner, *place) if runner else Attempt(*place).run())
+        planned, case_hash = grid.attempt(scheduler.resources, slot), grid.case_hash(slot.case)
+        trial = await (run_elsewhere(runner, planned) if runner else planned.run())
         trial.case_hash = case_hash
         return trial
 
@@ -85,9 +83,8 @@ async def compare(
     report.lock = lock
     if not (report.verdict.withheld or scheduler.declined):
         scheduler.store.looks = looks
-    report.finished = not scheduler.stopped and _few(
-        report.trials, lambda t: t.outcome == "unscored"
-    )
+    scored = _few(report.trials, lambda trial: trial.outcome == "unscored")
+    report.finished = scored and not scheduler.stopped
     # Running the study again can make up for outages, but not for a grader that fails.
     over = not scheduler.stopped and _few(report.trials, lambda trial: trial.to_retry)
     await scheduler.close(over, report.to_json())

@@ -90,16 +90,14 @@ class StudyDefinition:
         if (few := self.repeat_cases) is not None and (type(few) is not int or few < 0):
             raise SetupError(f"repeat_cases must be a whole number of cases, not {few!r}.")
         for name in ("grade", "deps", "approver", "harm", "customer"):
-            if not (getattr(self, name) is None or callable(getattr(self, name))):
+            if not ((hook := getattr(self, name)) is None or callable(hook)):
                 raise SetupError(f"Study({name}=) takes a function, to be called for each trial.")
-        for name in ("grade", "harm"):
-            if inspect.isfunction(check := getattr(self, name)):
+            if name in ("grade", "harm") and inspect.isfunction(hook):
                 try:
-                    inspect.signature(check, follow_wrapped=False).bind("case", "result")
+                    inspect.signature(hook, follow_wrapped=False).bind("case", "result")
                 except TypeError:
-                    raise SetupError(
-                        f"Study({name}=) takes a function of (case, result)."
-                    ) from None
+                    message = f"Study({name}=) takes a function of (case, result)."
+                    raise SetupError(message) from None
         for name, most in (("max_dollars", 1e9), ("margin", 1e9), ("traffic_off_path", 1)):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, number(name, getattr(self, name), most))
@@ -205,7 +203,10 @@ class StudyDefinition:
                 entries.append(Entry(row, name, as_design(design), model))
         return entries
 
-    def resolved_models(self) -> list[Model]:
+    def resolved_models(self, recording: Recording | None = None) -> list[Model]:
+        """A study that names none is replayed on the models of its recording."""
+        if recording and recording.replaying and not self.models:
+            return [restore_model({"name": name}) for name in recording.models if name]
         models = [resolve(model) for model in self.models or filter(None, [default_model()])]
         if len({model.name for model in models}) < len(models):
             raise SetupError(f"A model is listed twice: {', '.join(map(str, models))}. Drop one.")

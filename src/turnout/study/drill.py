@@ -11,8 +11,8 @@ import os
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
@@ -35,6 +35,7 @@ from turnout.runtime.flow import as_design
 from turnout.runtime.runs import start as runs
 from turnout.runtime.runs.design import Design
 from turnout.study.differences import difference
+from turnout.study.trials.attempt import blaming
 from turnout.text import call_text
 
 NO_WORLD = (
@@ -164,12 +165,12 @@ async def drill(
     """
     found, tape = as_design(design), _SameReplies()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        read = _blaming("The function that reads the state")(state or _attributes)
+        read = blaming("The function that reads the state raised")(state or _attributes)
         db = SQLite(os.path.join(folder, "drill.db"))
 
         async def attempt(boundaries: int | None) -> _Outcome:
             make = world or found.deps
-            with _blaming("The function that makes the world"):
+            with blaming("The function that makes the world raised"):
                 deps = await awaited(make() if callable(make) else make)
             options = Options("drill", model, deps, space=os.urandom(8).hex(), tape=tape)
             options.writes, options.why_no_writes = bool(world or writes), NO_WORLD
@@ -185,14 +186,6 @@ async def drill(
         cuts = [judge.cut(outcome) for outcome in outcomes]
     made = [call_text(write.tool, write.arguments) for write, *_ in clean.made]
     return Drill(found.name, judge.status, made, judge.compares_world, cuts)
-
-
-@contextmanager
-def _blaming(what: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise SetupError(f"{what} raised {type(error).__name__}: {error}") from error
 
 
 async def _run(
@@ -239,9 +232,9 @@ def _let_time_pass(space: str, outcome: _Outcome, tx: Transaction) -> str:
     made = {write.id for write, *_ in outcome.made}
     sql = f"SELECT id, tool FROM writes WHERE run = {run} AND state = 'unknown'"
     for id, tool in tx.rows(sql, (space,)):
-        return (
-            f"after {tool} ran, with no result saved" if id in made else f"just before {tool} ran"
-        )
+        if id in made:
+            return f"after {tool} ran, with no result saved"
+        return f"just before {tool} ran"
     sql = f"SELECT kind, data FROM events WHERE run = {run} ORDER BY seq DESC LIMIT 1"
     for kind, data in tx.rows(sql, (space,)):
         return f"with {json.loads(data).get('name', f'the {kind}')} last on record"

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import BaseModel, Field, PositiveInt
 
-from turnout.economics.costs import number
+from turnout.economics.costs import JudgeCheck, number
 from turnout.economics.intervals import log_choices, share
 from turnout.errors import SetupError, TurnoutError
 from turnout.models.messages import Json, Usage
@@ -72,12 +72,12 @@ class Score(BaseModel):
     at_least: float = Field(ge=0, le=1)
 
     @property
-    def counts(self) -> tuple[int, int, int, int]:
-        return self.good, self.good_passed, self.bad, self.bad_failed
+    def counts(self) -> JudgeCheck:
+        return JudgeCheck(self.good, self.good_passed, self.bad, self.bad_failed)
 
     @property
     def failed(self) -> bool:
-        return min(self.good_passed / self.good, self.bad_failed / self.bad) < self.at_least
+        return self.counts.accuracy < self.at_least
 
     @property
     def passed(self) -> bool:
@@ -96,7 +96,7 @@ class Score(BaseModel):
         return sum(map(math.exp, logs)) <= LUCK
 
     def _advice(self) -> str:
-        rate, size = min(self.good_passed / self.good, self.bad_failed / self.bad), 10
+        rate, size = self.counts.accuracy, 10
         while size < min(self.good, self.bad) or not self._beyond_luck(int(rate * size), size):
             size += 10
         return (
@@ -200,10 +200,10 @@ class Judge:
         at_least = number("at_least", at_least, most=1)
         answers = read_known(known) if isinstance(known, str | os.PathLike) else known
         good = sum(each.good for each in answers)
-        if min(good, len(answers) - good) < FEWEST:
+        if min(good, bad := len(answers) - good) < FEWEST:
             raise TurnoutError(
                 f"A check needs at least {FEWEST} good and {FEWEST} bad answers, and there are "
-                f"{good} and {len(answers) - good}. Add some: 50 of each is a fair start."
+                f"{good} and {bad}. Add some: 50 of each is a fair start."
             )
         scores = self._scores()  # a damaged file is refused before any money is spent
         questions = {
@@ -224,8 +224,8 @@ class Judge:
         score = Score(
             good=good,
             good_passed=good - sum(miss.good for miss in misses),
-            bad=len(answers) - good,
-            bad_failed=len(answers) - good - sum(not miss.good for miss in misses),
+            bad=bad,
+            bad_failed=bad - sum(not miss.good for miss in misses),
             unread=len(batch.failures),
             at_least=at_least,
         )
@@ -301,10 +301,8 @@ def read_known(path: PathLike) -> list[Known]:
     for row in table.rows:
         if (flag := row.flag(good)) is None:
             raise TurnoutError(f'{row.where} has nothing under "good". Write yes or no.')
-        if row.get(input) is None:
-            raise TurnoutError(f'{row.where} has nothing under "input". Fill or delete it.')
-        said = row.get(answer)  # a blank one is a fair test of a judge
-        known.append(Known(row.get(input), "" if said is None else said, flag, row.get("expected")))
+        asked, said = row.required(input), row.get(answer)  # a blank one is a fair test of a judge
+        known.append(Known(asked, "" if said is None else said, flag, row.get("expected")))
     return known
 
 

@@ -15,7 +15,7 @@ from turnout.models.model import resolve, restore_model
 from turnout.models.recording import Recording
 from turnout.runtime.engine.spending import SpendingCap
 from turnout.study.cases.case import Case
-from turnout.study.definition import Entry, StudyDefinition
+from turnout.study.definition import StudyDefinition
 from turnout.study.trials.attempt import Attempt
 from turnout.study.trials.spending import CapReached, Resources
 from turnout.study.trials.trial import Trial
@@ -30,16 +30,10 @@ class Runner(Protocol):
     async def __call__(self, order: Json, /) -> Json: ...
 
 
-async def run_elsewhere(
-    runner: Runner,
-    resources: Resources,
-    study: StudyDefinition,
-    entry: Entry,
-    case: Case,
-    repeat: int,
-) -> Trial:
+async def run_elsewhere(runner: Runner, attempt: Attempt) -> Trial:
     """Under a spending cap, each order in flight may spend an equal share of what is left."""
-    spending, recording = resources.spending, resources.recording
+    study, entry, case = attempt.study, attempt.entry, attempt.case
+    spending, recording = attempt.resources.spending, attempt.resources.recording
     allowance = spending.reserve_share(study.concurrency)
     order = {
         "format": FORMAT,
@@ -49,7 +43,7 @@ async def run_elsewhere(
         "model": entry.model and entry.model.to_json(),
         # A case from a file travels whole. One made in Python is named: JSON would lose its types.
         "case": asdict(case) if study.cases_file else {"id": case.id, "hash": fingerprint(case)},
-        "repeat": repeat,
+        "repeat": attempt.repeat,
         "replay": recording and os.path.relpath(recording.path, _folder(study)),
         "allowance": allowance,
     }

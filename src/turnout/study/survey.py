@@ -102,15 +102,11 @@ class Survey:
             records.append({columns[key]: cell for key, cell in cells.items()})
         if (kind := case_file_kind(path)) == ".csv":
             rows = ([None if c is None else as_text(c) for c in r.values()] for r in records)
-            write_csv(path, [*columns.values()], ([*row] for row in rows))
+            write_csv(path, [*columns.values()], rows)
             return
-        text = (
-            json.dumps(records, indent=1)
-            if kind == ".json"
-            else "\n".join(map(json.dumps, records))
-        )
+        lines = [json.dumps(records, indent=1)] if kind == ".json" else map(json.dumps, records)
         with trying_to("write", path):
-            Path(path).write_text(text + "\n", encoding="utf-8")
+            Path(path).write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def case_file_kind(path: PathLike) -> str:
@@ -155,7 +151,7 @@ async def survey(
     named = model or options.get("replay") or options.get("record")
     by_model = named or not any(known) or (not all(known) and default_model())
     chosen = _sample(known, SAMPLE if by_model and sample is None else sample)
-    texts = {place: _text(table.rows[place], text_key) for place in chosen}
+    texts = {place: as_text(table.rows[place].required(text_key)) for place in chosen}
 
     guesses: dict[str, str] = {}
     usage, source = Usage(), f'by the column "{label_column}"'
@@ -208,7 +204,7 @@ def read_examples(path: PathLike, input_column: str, label_column: str | None) -
     table = read_table(path, [input_column])
     text = table.require(input_column, "--input-column")
     label = table.require(label_column or "path")
-    return [Example(_text(row, text), _text(row, label)) for row in table.rows]
+    return [Example(as_text(r.required(text)), as_text(r.required(label))) for r in table.rows]
 
 
 def read_requests(
@@ -260,12 +256,6 @@ def _listed(requests: Iterable[str | Mapping[str, Any]], input_column: str) -> F
     if not table.rows:
         raise TurnoutError("There are no requests to survey.")
     return table
-
-
-def _text(row: FileRow, key: str) -> str:
-    if (cell := row.get(key)) is None:
-        raise TurnoutError(f'{row.where} has nothing under "{key}". Fill or delete it.')
-    return as_text(cell)
 
 
 def _label(row: FileRow, key: str | None) -> str | None:

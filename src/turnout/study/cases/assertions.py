@@ -64,12 +64,8 @@ def from_evaluator(evaluator: Any, expected: Any) -> list[Json]:
     if name == "Contains" and isinstance(value, str):
         kind = "contains" if arguments.get("case_sensitive", True) else "icontains"
         return [{"type": kind, "value": value}]
-    return [
-        {
-            "type": {"Equals": "equals", "IsInstance": "is-instance"}.get(str(name), name),
-            "value": value,
-        }
-    ]
+    kind = {"Equals": "equals", "IsInstance": "is-instance"}.get(str(name), name)
+    return [{"type": kind, "value": value}]
 
 
 def checked(assertion: Any, where: str) -> Json:

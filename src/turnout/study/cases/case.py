@@ -134,21 +134,16 @@ def _case(row: FileRow, keys: dict[str, str | None], extra: dict[str, str]) -> C
         raise TurnoutError(
             f'{row.where} ({rest:.40}) has nothing under "{keys["input"]}". Fill or delete it.'
         )
-    conversation = row.get(keys["conversation"])
     return Case(
         id="" if id is None else id,
         input=input,
         expected=row.get(keys["expected"]),
         needs_person=bool(row.flag(keys["needs_person"])),
-        off_path=_off_path(row, keys["off_path"]),
+        # In a file that has the column, people mark the off-path cases and leave the rest blank.
+        off_path=bool(row.flag(keys["off_path"])) if keys["off_path"] else None,
         tags=tags if isinstance(tags, list) else "" if tags is None else str(tags),
         regression=bool(row.flag(keys["regression"])),
-        conversation=conversation,
+        conversation=row.get(keys["conversation"]),
         group=row.get(keys["group"]),
         extra={name: row.cells.get(key) for key, name in extra.items()},
     )
-
-
-def _off_path(row: FileRow, key: str | None) -> bool | None:
-    """In a file that has the column, people mark the off-path cases and leave the rest blank."""
-    return None if key is None else bool(row.flag(key))

@@ -8,6 +8,7 @@ from typing import Any
 from turnout.errors import SetupError
 from turnout.study.cases.case import Case
 
+_CONTENT = ("content", "parts", "value", "tool_calls")
 _CUSTOMER = ("user", "human", "customer")
 _OTHERS = ("assistant", "ai", "gpt", "model", "agent", "system", "developer", "tool", "function")
 
@@ -37,12 +38,7 @@ def as_conversation(case: Case) -> Case:
 
 def _role(message: Any) -> str:
     """Empty if this is no message. OpenAI, Anthropic, Gemini, LangChain and ShareGPT differ."""
-    if not isinstance(message, dict) or not message.keys() & {
-        "content",
-        "parts",
-        "value",
-        "tool_calls",
-    }:
+    if not isinstance(message, dict) or message.keys().isdisjoint(_CONTENT):
         return ""
     role = str(message.get("role") or message.get("from") or message.get("type")).lower()
     return role if role in _CUSTOMER or role in _OTHERS else ""

@@ -26,14 +26,11 @@ def with_own_columns(table: FileTable, input_column: str) -> None:
         table.columns = {renamed.get(k, k): renamed.get(k, n) for k, n in table.columns.items()}
         for row in table.rows:
             row.cells = {renamed.get(key, key): cell for key, cell in row.cells.items()}
-    defaults = _default_test(table).get("vars")
+    defaults = _object(_default_test(table).get("vars"))
     for row in table.rows:
-        lifted = {
-            n: v for n, v in _items(row.cells.get("metadata")) if column_key(n) in _FROM_METADATA
-        }
-        for name, value in dict(
-            [*lifted.items(), *_items(defaults), *_items(row.cells.get("vars"))]
-        ).items():
+        metadata = _object(row.cells.get("metadata"))
+        lifted = {n: value for n, value in metadata.items() if column_key(n) in _FROM_METADATA}
+        for name, value in (lifted | defaults | _object(row.cells.get("vars"))).items():
             table.columns.setdefault(key := column_key(name), name)
             row.cells.setdefault(key, value)
     if all(isinstance(row.cells.get("vars", {}), dict) for row in table.rows):
@@ -69,8 +66,8 @@ def _default_test(table: FileTable) -> Json:
     return found if isinstance(found, dict) else {"assert": [found]}  # a file's name is refused
 
 
-def _items(value: Any) -> list[tuple[str, Any]]:
-    return [*value.items()] if isinstance(value, dict) else []
+def _object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
 def _list(value: Any) -> list[Any]:

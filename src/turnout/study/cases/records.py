@@ -67,7 +67,6 @@ def from_records(name: str, records: list[tuple[str, Any]], wanted: set[str]) ->
         columns = columns_named(where, within_depth(record, where))
         table.columns |= columns
         if record:
-            table.rows.append(
-                FileRow(where, dict(zip(columns, record.values(), strict=True)), True)
-            )
+            cells = dict(zip(columns, record.values(), strict=True))
+            table.rows.append(FileRow(where, cells, typed=True))
     return table

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -27,9 +28,7 @@ def column_key(name: str) -> str:
 
 def tidy(text: str) -> str:
     """Without what cannot be seen in a cell: outer and no-break spaces, and split accents."""
-    return (
-        text if text.isascii() else unicodedata.normalize("NFC", text).replace("\xa0", " ")
-    ).strip()
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
 @dataclass(slots=True)
@@ -58,6 +57,11 @@ class FileRow:
                     "or keep it as text by saving the file as JSON Lines."
                 ) from None
             return value
+
+    def required(self, key: str) -> Any:
+        if (value := self.get(key)) is None:
+            raise TurnoutError(f'{self.where} has nothing under "{key}". Fill or delete it.')
+        return value
 
     def flag(self, key: str | None) -> bool | None:
         value = self.get(key)
@@ -120,8 +124,6 @@ def columns_named(where: str, names: Iterable[str]) -> dict[str, str]:
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        twice = next(
-            key for (key, _), kept in zip(pairs, [*found, None], strict=False) if key != kept
-        )
+        [(twice, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise ValueError(f'an object has the key "{twice:.40}" twice')
     return found

@@ -8,7 +8,7 @@ other cases, by the tools that they called and not by their arguments.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -130,14 +130,13 @@ def _of_design(
     anyones: _Routes,
     costs: Costs,
     needs_person: Container[str],
-) -> list[Failure]:
-    scored = [(trial, score) for trial in trials if (score := trial.scored())]
-    tries = Counter(trial.case for trial, _ in scored)
+) -> Iterator[Failure]:
+    tries = Counter(trial.case for trial in trials if trial.outcome != "unscored")
     own = _routes(trials, needs_person)
     groups: dict[_Key, list[tuple[Trial, int, Trial | None]]] = {}
     dollars: dict[_Key, float] = defaultdict(float)
-    for trial, score in scored:
-        if trial.passed:
+    for trial in trials:
+        if trial.passed or not (score := trial.scored()):
             continue
         passed = passing.get(trial.case, [])
         passed = [other for other in passed if other.row == trial.row] or passed
@@ -157,7 +156,6 @@ def _of_design(
         groups.setdefault(key, []).append((trial, left.at, passed[0] if passed else None))
         # Each case counts once, as it does in the design's all-in cost.
         dollars[key] += costs.parts(score).total / tries[trial.case] / len(tries)
-    found = []
     for key, members in groups.items():
         outcome, how, step, cause, other_cases = key
         where = _WHERE[how]
@@ -165,28 +163,25 @@ def _of_design(
             where = _ON_OTHER_CASES.get(how, f"{where} (compared with other cases)")
         reason = Counter(trial.reason for trial, _, _ in members).most_common(1)[0][0]
         example, at, other = min(members, key=lambda m: (m[0].reason != reason, m[2] is None))
-        found.append(
-            Failure(
-                design=example.row,
-                outcome=outcome,
-                how=how,
-                step=step,
-                where=where.format(step),
-                cause=cause,
-                why=_CAUSES.get(cause, cause.replace("_", " ")),
-                trials=len(members),
-                cases=len({trial.case for trial, _, _ in members}),
-                dollars=dollars[key],
-                reason=reason,
-                case=example.case,
-                at=at,
-                example=_place(example),
-                passing=_place(other) if other else None,
-                runs=[trial.run for trial, _, _ in members],
-                other_cases=other_cases,
-            )
+        yield Failure(
+            design=example.row,
+            outcome=outcome,
+            how=how,
+            step=step,
+            where=where.format(step),
+            cause=cause,
+            why=_CAUSES.get(cause, cause.replace("_", " ")),
+            trials=len(members),
+            cases=len({trial.case for trial, _, _ in members}),
+            dollars=dollars[key],
+            reason=reason,
+            case=example.case,
+            at=at,
+            example=_place(example),
+            passing=_place(other) if other else None,
+            runs=[trial.run for trial, _, _ in members],
+            other_cases=other_cases,
         )
-    return found
 
 
 def _routes(trials: Iterable[Trial], needs_person: Container[str]) -> _Routes:

@@ -25,11 +25,8 @@ def why_it_fails(
         [names[f.design], _linked(f"{f.why}: {f.where}", f), f.trials, money(f.dollars)]
         for f in worst
     ]
-    summary = Table(
-        ["design", "its most expensive failure", "trials", "a request"],
-        brief,
-        most=MOST_IN_A_TERMINAL,
-    )
+    headers = ["design", "its most expensive failure", "trials", "a request"]
+    summary = Table(headers, brief, most=MOST_IN_A_TERMINAL)
     tables = [_table(names[f.design], by_design[f.design], f is not worst[0]) for f in worst]
     return Section(
         "Why it fails",
@@ -54,13 +51,8 @@ def _table(name: str, failures: Sequence[Failure], folded: bool) -> Table:
     if rest := failures[MOST_OF_A_DESIGN:]:
         trials, dollars = sum(f.trials for f in rest), sum(f.dollars for f in rest)
         rows.append([counted(len(rest), "smaller group"), None, trials, money(dollars)])
-    return Table(
-        ["where it left the passing runs", "cause", "trials", "a request"],
-        rows,
-        f"Failures of {name}",
-        detail=True,
-        folded=folded,
-    )
+    headers = ["where it left the passing runs", "cause", "trials", "a request"]
+    return Table(headers, rows, f"Failures of {name}", detail=True, folded=folded)
 
 
 def _linked(text: str, failure: Failure) -> Cell:

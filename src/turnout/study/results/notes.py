@@ -9,7 +9,6 @@ from turnout.economics.intervals import share
 from turnout.economics.verdict import THIN
 from turnout.study.results.evidence import Evidence
 from turnout.study.results.report import Report
-from turnout.study.trials.trial import Trial
 from turnout.text import counted, dollars, one_line
 
 Source = Literal["live", "recorded", "scripted", "none"]
@@ -81,8 +80,11 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
         spoke = sorted({model for trial in own for model in trial.spoke})
         if row.model and spoke and not any(model in row.model for model in spoke):
             yield f"{name} names its own model, so it ran on {', '.join(spoke)}, not {row.model}."
-        yield from _faults(name, "crashed, and count as escalated", own, "crashed")
-        yield from _faults(name, unscored, own, "unscored")
+        crashed, lost = [t for t in own if t.crashed], [t for t in own if t.outcome == "unscored"]
+        for what, hit in (("crashed, and count as escalated", crashed), (unscored, lost)):
+            if hit:
+                first = f"The first is {hit[0].run}: {one_line(hit[0].reason, 160)}"
+                yield f"{name}: {len(hit):,} of {len(own):,} trials {what}. {first}"
         if (waited := sum(t.status == "waiting" for t in own)) and not evidence.study.approver:
             yield (
                 f"{name}: {waited} of {len(own)} trials waited for an approval, and count as "
@@ -126,10 +128,3 @@ def _blanks(report: Report, evidence: Evidence) -> Iterator[str]:
             f"Nothing is expected of {counted(len(blank), 'case')} on which every answer was "
             f'graded wrong. The first is "{blank[0]}": fill it in, or delete it if it is no case.'
         )
-
-
-def _faults(name: str, what: str, trials: list[Trial], kind: str) -> Iterator[str]:
-    if hit := [t for t in trials if (t.crashed if kind == "crashed" else t.outcome == kind)]:
-        reason = one_line(hit[0].reason, 160)
-        part = f"{len(hit):,} of {len(trials):,} trials"
-        yield f"{name}: {part} {what}. The first is {hit[0].run}: {reason}"

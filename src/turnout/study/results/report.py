@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from turnout.errors import TurnoutError
+from turnout.errors import TurnoutError, trying_to
 from turnout.journal.records import Json
 from turnout.reporting.spreadsheet import write_csv
 from turnout.reporting.terminal import render
@@ -51,14 +52,12 @@ class Report(Findings):
 
     @classmethod
     def read(cls, path: PathLike) -> Report:
-        try:
+        data = None  # which is refused as no report
+        with trying_to("read", path), suppress(ValueError, RecursionError):
             if Path(path).stat().st_size > MOST_BYTES:
                 raise TurnoutError(f"{path} holds over {MOST_BYTES // 10**6} MB. Use fewer trials.")
-            return cls.from_json(json.loads(Path(path).read_bytes()), str(path))
-        except OSError as error:
-            raise TurnoutError(f"Cannot read {path}: {error.strerror}.") from None
-        except (ValueError, RecursionError):
-            return cls.from_json(None, str(path))
+            data = json.loads(Path(path).read_bytes())
+        return cls.from_json(data, str(path))
 
     def write_csv(self, path: PathLike) -> None:
         """One line for each trial. No text in it is taken for a formula."""

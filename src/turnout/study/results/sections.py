@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from turnout.economics.costs import mean
-from turnout.economics.verdict import MOST_UNSCORED, PERSON
+from turnout.economics.verdict import BASELINE, MOST_UNSCORED, PERSON
 from turnout.reporting.document import (
     Beside,
     Block,
@@ -26,7 +26,7 @@ from turnout.reporting.document import (
 from turnout.reporting.figures import Axis, Line, Lines, Mark, costs, off_path, outcomes, shares
 from turnout.reporting.savings import savings
 from turnout.study.results.failure_section import why_it_fails
-from turnout.study.results.findings import Findings, Group, Row
+from turnout.study.results.findings import Cost, Findings, Row, Tally
 from turnout.text import clip, dollars, seconds, sentences
 
 MOST_CARDS = 4  # of the cheapest designs, under the verdict
@@ -109,8 +109,8 @@ def _standings(report: Findings) -> Facts:
         cards.append((cost["value"], short, card))
     cheapest = {name: card for _, name, card in sorted(cards)[:MOST_CARDS]}
     person = replace(money(report.baseline["all_in"]), note="the baseline")
-    person.best = report.verdict.leader == report.baseline["name"]
-    return Facts(cheapest | {report.baseline["name"]: person})
+    person.best = report.verdict.leader == BASELINE
+    return Facts(cheapest | {BASELINE: person})
 
 
 def _overview(report: Findings) -> Table:
@@ -126,9 +126,7 @@ def _overview(report: Findings) -> Table:
         rows[-1] += [*(getattr(row, n) for n in counts), *(_pass(row, k) for k in passes.values())]
         spent = [money(cost.model), money(cost.all_in, (cost.low, cost.high))]
         rows[-1] += [Cell("-")] * 2 if cost.all_in is None else spent
-    person = Cell(
-        "a person", report.baseline["name"], best=report.verdict.leader == report.baseline["name"]
-    )
+    person = Cell("a person", BASELINE, best=report.verdict.leader == BASELINE)
     rows.append([person, *[None] * (len(headers) - 2), money(report.baseline["all_in"])])
     if report.traffic:
         headers.append("reweighted")
@@ -137,7 +135,7 @@ def _overview(report: Findings) -> Table:
         rows[-1].append(money(report.baseline["all_in"]))
     if chances:
         headers.append("cheapest")
-        baseline = report.baseline["name"] if PERSON in report.designs else PERSON
+        baseline = BASELINE if PERSON in report.designs else PERSON
         for cells, key in zip(rows, [*report.designs, baseline], strict=True):
             cells.append(rate(chances[key]))
     return Table(headers, rows)
@@ -169,12 +167,10 @@ def _outcomes(report: Findings) -> Section:
         for name, row in _rows(report)
     ]
     chart = outcomes({short: _shares(report, name) for name, short in short_names(report).items()})
+    table = _evidence(report, "Outcomes by design", ["design", *OUTCOMES, *counts.values()], rows)
     return Section(
         "Outcomes",
-        [
-            chart,
-            _evidence(report, "Outcomes by design", ["design", *OUTCOMES, *counts.values()], rows),
-        ],
+        [chart, table],
         "An escalated request goes to a person; a wrong one goes out as it is. Each rate has its "
         "95% interval.",
         detail=True,
@@ -211,25 +207,16 @@ def _pass(row: Row, k: int) -> Cell:
 
 def _cost(report: Findings) -> Section:
     scored = [(name, row) for name, row in _rows(report) if row.cost.all_in is not None]
-    person, price = report.baseline["name"], report.baseline["all_in"]
+    price = report.baseline["all_in"]
     parts = {name.text: (r.cost.model or 0, r.cost.people, r.cost.mistakes) for name, r in scored}
     spans = {name.text: (row.cost.low, row.cost.high) for name, row in scored}
-    rows: Rows = [
-        [
-            name,
-            _fees(row),
-            money(row.cost.people),
-            money(row.cost.mistakes),
-            money(row.cost.all_in, spans[name.text]),
-        ]
-        for name, row in scored
-    ]
-    rows.append([person, None, money(price), None, money(price)])
+    rows: Rows = [[name, *_dollars(row.cost)] for name, row in scored]
+    rows.append([BASELINE, None, money(price), None, money(price)])
     counts = [n for n in ("subagents", "approvals") if any(getattr(r, n) for _, r in scored)]
     effort: Rows = [[name, *_effort(row, counts)] for name, row in scored]
     headers = ["a request", "model calls", "tokens sent", "median fees", "median time", *counts]
     blocks: list[Block] = [
-        costs(parts | {person: (0, price, 0)}, spans),
+        costs(parts | {BASELINE: (0, price, 0)}, spans),
         _evidence(report, "Cost by its parts", ["a request", *PARTS, "all-in"], rows),
         _evidence(report, "Effort", headers, effort),
     ]
@@ -242,9 +229,10 @@ def _cost(report: Findings) -> Section:
     )
 
 
-def _fees(row: Row) -> Cell:
-    cost = row.cost
-    return money(cost.model, overhead=cost.overhead) if cost.overhead else money(cost.model)
+def _dollars(cost: Cost) -> list[Cell]:
+    fees = money(cost.model, overhead=cost.overhead) if cost.overhead else money(cost.model)
+    all_in = money(cost.all_in, (cost.low, cost.high))
+    return [fees, money(cost.people), money(cost.mistakes), all_in]
 
 
 def _effort(row: Row, counts: list[str]) -> list[Cell]:
@@ -274,14 +262,10 @@ def _reliability(report: Findings) -> Section:
         caption="A flat line fails on the same cases each time. A falling one is inconsistent.",
     )
     ks = range(1, most + 1)
-    figures: Rows = [
-        [
-            name,
-            *(_pass(row, k) for k in ks),
-            fraction(row.recovery["recovered"], row.recovery["signalled"]),
-        ]
-        for name, row in rows
-    ]
+    figures: Rows = []
+    for name, row in rows:
+        recovered = fraction(row.recovery["recovered"], row.recovery["signalled"])
+        figures.append([name, *(_pass(row, k) for k in ks), recovered])
     headers = ["design", *(f"pass^{k}" for k in ks), "recovered"]
     table = _evidence(report, "Passes and recovery", headers, figures)
     return Section(
@@ -326,7 +310,7 @@ def _variety(report: Findings) -> Section:
         groups[f"tag {tag}"] = report.tags[tag]
     names = short_names(report)
     rows: Rows = [
-        [Cell(clip(label, 40), label), group.cases, *(_tally(group, name) for name in names)]
+        [Cell(clip(label, 40), label), group.cases, *(_tally(group.designs.get(n)) for n in names)]
         for label, group in groups.items()
     ]
     headers = ["all-in (passed)", "cases", *names.values()]
@@ -348,8 +332,8 @@ def _variety(report: Findings) -> Section:
     return Section("Kinds of case", blocks)
 
 
-def _tally(group: Group, name: str) -> Cell:
-    if (tally := group.designs.get(name)) is None:
+def _tally(tally: Tally | None) -> Cell:
+    if tally is None:
         return Cell("-")
     counts = {"passed": tally.passed, "scored": tally.scored, "trials": tally.trials}
     lost = f", {tally.trials - tally.scored:,} unscored" * (tally.scored < tally.trials)
@@ -360,13 +344,9 @@ def _tally(group: Group, name: str) -> Cell:
 def _cases(report: Findings) -> Section:
     cases, names = {case.id: case for case in report.by_case}, short_names(report)
     listed = [*report.differing, *(case.id for case in report.by_case if case.regression)]
-    rows: Rows = [
-        [id, *(_tally(Group(1, dict(cases[id].designs)), name) for name in names)] for id in listed
-    ]
-    table = Table(["all-in (passed)", *names.values()], rows)
-    return Section(
-        "Past failures, and cases on which designs differ", [table] * bool(rows), detail=True
-    )
+    rows: Rows = [[id, *(_tally(cases[id].designs.get(name)) for name in names)] for id in listed]
+    tables = [Table(["all-in (passed)", *names.values()], rows)] if rows else []
+    return Section("Past failures, and cases on which designs differ", tables, detail=True)
 
 
 def _models(report: Findings) -> Section:

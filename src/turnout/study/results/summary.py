@@ -26,6 +26,8 @@ from turnout.study.results.report import Report
 from turnout.study.trials.trial import OUTCOMES, PREVIEW, Trial, scores
 from turnout.text import clip
 
+_COUNTS = ("trials", "scored", "passed", "wrong")
+
 
 def summarize(evidence: Evidence) -> Report:
     study, costs = evidence.study, evidence.costs
@@ -76,9 +78,8 @@ def summarize(evidence: Evidence) -> Report:
         failures=failures(rows, costs, {id for id, c in evidence.cases.items() if c.needs_person}),
         trials=trials,
     )
-    report.properties = (
-        [] if reason or standing.unchecked else properties(report, rows, scored, evidence)
-    )
+    if not (reason or standing.unchecked):
+        report.properties = properties(report, rows, scored, evidence)
     report.notes = [*evidence.notes, *notes.notes(report, evidence)]
     return report
 
@@ -178,12 +179,9 @@ def _group(cases: list[CaseResult], names: Iterable[str]) -> Group:
     designs = {}
     for name in names:
         cells = [case.designs[name] for case in cases if name in case.designs]
-        counts = (
-            sum(getattr(c, n) for c in cells) for n in ("trials", "scored", "passed", "wrong")
-        )
+        counts = {n: sum(getattr(cell, n) for cell in cells) for n in _COUNTS}
         known = [cell.all_in for cell in cells if cell.all_in is not None]
-        trials, scored, passed, wrong = counts
-        designs[name] = Tally(trials, scored, passed, wrong, mean(known) if known else None)
+        designs[name] = Tally(**counts, all_in=mean(known) if known else None)
     return Group(len(cases), designs)
 
 

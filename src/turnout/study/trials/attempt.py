@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import (
     AsyncContextDecorator,
     AsyncExitStack,
@@ -14,8 +14,8 @@ from contextlib import (
     contextmanager,
     suppress,
 )
-from copy import deepcopy
-from dataclasses import replace
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
 from numbers import Real
@@ -46,7 +46,6 @@ _ONLY_THE_CUSTOMER = (
     "Of an input that is a list of chat messages, only the user's were sent. Each design has its "
     "own instructions and gives its own replies."
 )
-_CHANGEABLE = ("input", "expected", "extra")
 
 
 class Unscorable(Exception):
@@ -57,32 +56,31 @@ class Unscorable(Exception):
         self.by, self.cause = by, cause
 
 
+@dataclass(eq=False)
 class Attempt:
     """Makes one trial. A subclass may replace `options`, `call_log`, `converse` or `score`."""
 
-    result: Result[Any]
-
-    def __init__(
-        self, resources: Resources, study: StudyDefinition, entry: Entry, case: Case, repeat: int
-    ) -> None:
-        # What a design, its world or the grader does to a case must not reach the next trial.
-        case = replace(case, **{name: _own(getattr(case, name)) for name in _CHANGEABLE})
-        self.resources, self.study, self.entry, self.case = resources, study, entry, case
-        # Never the id of an earlier attempt: that run's world is gone, so it cannot be resumed.
-        self.trial = Trial(entry.name, case.id, repeat, run=f"trial-{os.urandom(6).hex()}")
-        self.script = script_for(entry.design, case)
-        if self.script is not case and has_others(case):
-            self.trial.notes.append(_ONLY_THE_CUSTOMER)
-        self.log = self.call_log(entry.design_name)
-        self.side_logs: list[CallLog] = []
+    resources: Resources
+    study: StudyDefinition
+    entry: Entry
+    case: Case
+    repeat: int
 
     async def run(self) -> Trial:
-        trial = self.trial
+        # What a design, its world or the grader does to a case must not reach the next trial.
+        self.case = case = _own_copy(self.case)
+        # Never the id of an earlier attempt: that run's world is gone, so it cannot be resumed.
+        id = f"trial-{os.urandom(6).hex()}"
+        self.trial = trial = Trial(self.entry.name, case.id, self.repeat, run=id)
+        self.script = script_for(self.entry.design, case)
+        if self.script is not case and has_others(case):
+            trial.notes.append(_ONLY_THE_CUSTOMER)
+        self.log, self.side_logs = self.call_log(self.entry.design_name), list[CallLog]()
         async with AsyncExitStack() as cleanup:
             options = self.options(await self._world(cleanup))
             cleanup.callback(side_options.reset, side_options.set(self._side_options))
             # The grader sees the input as it was, whatever the design does to it.
-            input = deepcopy(input_for(self.entry.design, self.case))
+            input = deepcopy(input_for(self.entry.design, case))
             self.result = await start(self.entry.design, input, options)
             try:
                 await self.converse(options)
@@ -92,12 +90,8 @@ class Attempt:
                 trial.unscored_by, trial.cause = fault.by, fault.cause
                 trial.passed = trial.harmed = trial.crashed = False
             self._measure(self.result)
-            try:
+            with blaming(f'deps failed to tidy up after case "{case.id}":'):
                 await cleanup.aclose()
-            except Exception as error:
-                raise SetupError(
-                    f'deps failed to tidy up after case "{self.case.id}": {_told(error)}'
-                ) from error
         return trial
 
     def options(self, world: Any) -> Options:
@@ -116,7 +110,7 @@ class Attempt:
 
     def call_log(self, caller: str) -> CallLog:
         """`caller` is the design's name, with the role and number of a side call after it."""
-        return self.resources.call_log(caller, self.entry.model_name, *self.trial.key[1:])
+        return self.resources.call_log(caller, self.entry.model_name, self.case.id, self.repeat)
 
     def _side_options(self, caller: Caller) -> Options:
         trial = self.trial
@@ -134,27 +128,24 @@ class Attempt:
     async def _world(self, cleanup: AsyncExitStack) -> Any:
         if self.study.deps is None:
             return None
-        try:
-            made = self.study.hooks["deps"](self.case)
-            if inspect.isasyncgen(made):
-                made = asynccontextmanager(partial(_same, made))()
-            elif inspect.isgenerator(made):
-                made = contextmanager(partial(_same, made))()
+        with blaming(f'deps failed on case "{self.case.id}":'):
+            made = given = self.study.hooks["deps"](self.case)
+            if inspect.isasyncgen(given):
+                made = asynccontextmanager(lambda: given)()
+            elif inspect.isgenerator(given):
+                made = contextmanager(lambda: given)()
             # A world that merely has `__enter__`, such as a connection, is handed over as it is.
             if isinstance(made, AsyncContextDecorator):
                 return await cleanup.enter_async_context(made)  # type: ignore[arg-type]
             if isinstance(made, ContextDecorator):
                 return cleanup.enter_context(made)  # type: ignore[arg-type]
             return await awaited(made)
-        except Exception as error:
-            raise SetupError(f'deps failed on case "{self.case.id}": {_told(error)}') from error
 
     async def _approve(self, item: Item) -> Any:
         self.trial.approvals += 1
-        try:
+        # Left alone, its error would count as a crash of the design.
+        with blaming(f'approver failed on case "{self.case.id}":'):
             return await awaited(self.study.hooks["approver"](self.case, item))
-        except Exception as error:  # left alone, it would count as a crash of the design
-            raise SetupError(f'approver failed on case "{self.case.id}": {_told(error)}') from error
 
     async def converse(self, options: Options) -> None:
         if not (self.study.customer or self.script.conversation):
@@ -203,7 +194,7 @@ class Attempt:
         trial.status, trial.off_path = result.status, bool(result.off_path)
         trial.cause, trial.most_fees = trial.cause or result.cause, self._most_fees()
         trial.output = "" if result.output is None else _preview(as_text(result.output))
-        trial.usage, trial.calls, trial.spoke = replace(result.usage), log.calls, [*log.models]
+        trial.usage, trial.calls, trial.spoke = result.usage, log.calls, [*log.models]
         trial.overhead_cost, trial.moves = log.overhead_cost, moves(steps, result.events)
         trial.aside_cost = sum(side.cost for side in self.side_logs)
         trial.seconds = result.seconds + (log.tape.replayed_seconds if log.tape else 0)
@@ -277,7 +268,16 @@ async def _consult(who: str, fn: Callable[..., Any], *arguments: Any) -> Any:
         if isinstance(error, ProviderFailed):
             down = error.cause == "provider_down"
             raise Unscorable(str(error), "outage" if down else by, error.cause) from error
-        raise Unscorable(f"The {who} raised {_told(error)}", by) from error
+        raise Unscorable(f"The {who} raised {type(error).__name__}: {error}", by) from error
+
+
+@contextmanager
+def blaming(what: str) -> Iterator[None]:
+    """An error in the user's set-up code stops the work, since it says nothing of a design."""
+    try:
+        yield
+    except Exception as error:
+        raise SetupError(f"{what} {type(error).__name__}: {error}") from error
 
 
 def _preview(text: object, length: int = PREVIEW) -> str:
@@ -289,16 +289,10 @@ def _is_score(answer: object) -> bool:
     return isinstance(answer, Real) and answer not in (0, 1)
 
 
-def _own(value: Any) -> Any:
-    try:
-        return deepcopy(value)
-    except TypeError:  # it holds a connection or a lock
-        return value
-
-
-def _same(value: Any) -> Any:
-    return value
-
-
-def _told(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+def _own_copy(case: Case) -> Case:
+    """`dataclasses.replace` would check and tidy every field again, for each trial."""
+    own = copy(case)
+    for name in ("input", "expected", "extra", "assertions"):
+        with suppress(TypeError):  # it holds a connection or a lock
+            object.__setattr__(own, name, deepcopy(getattr(case, name)))
+    return own

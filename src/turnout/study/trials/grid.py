@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterable
 
 from turnout.errors import SetupError
-from turnout.models.model import restore_model
 from turnout.models.recording import Recording
 from turnout.runtime.engine.values import digest
 from turnout.study.cases.case import Case
 from turnout.study.definition import StudyDefinition
-from turnout.study.trials.attempt import input_for
+from turnout.study.trials.attempt import Attempt, input_for
+from turnout.study.trials.spending import Resources
 from turnout.study.trials.store import TopUp
 from turnout.study.trials.trial import Slot, Trial
 from turnout.study.versions.fingerprint import fingerprint
@@ -34,10 +34,7 @@ class Grid:
         self.study, self.recording = study, recording
         self.cases = {case.id: case for case in study.read_cases()}
         self.sample = [case.id for case in self.cases.values() if not case.regression]
-        self.models = study.resolved_models()
-        if recording and recording.replaying and not study.models:
-            self.models = [restore_model({"name": name}) for name in recording.models if name]
-        self.entries = {entry.name: entry for entry in study.entries(self.models)}
+        self.entries = {e.name: e for e in study.entries(study.resolved_models(recording))}
         self.choose_repeated()
         self._from_file = study.cases_file is not None
         self._case_hashes: dict[str, str] = {}
@@ -50,9 +47,12 @@ class Grid:
         self.repeated = self.sample
         if (count := self.study.repeat_cases) is not None:
             begun = {slot.case for slot in done if slot.repeat}
-            self.repeated = sorted(self.sample, key=lambda id: (id not in begun, digest(id)))[
-                :count
-            ]
+            in_order = sorted(self.sample, key=lambda id: (id not in begun, digest(id)))
+            self.repeated = in_order[:count]
+
+    def attempt(self, resources: Resources, slot: Slot) -> Attempt:
+        entry, case = self.entries[slot.row], self.cases[slot.case]
+        return Attempt(resources, self.study, entry, case, slot.repeat)
 
     @property
     def sample_trials(self) -> int:

@@ -44,9 +44,8 @@ def moves(steps: Sequence[Step], events: Sequence[Event]) -> list[Move]:
         failed = bool(step.error)
         if step.kind == "tool":
             kind = "write" if step.details.get("writes") else "read"
-            found.append(
-                Move(number, kind, step.name, failed, _hash(step.input), _hash(step.output))
-            )
+            hashes = _hash(step.input), _hash(step.output)
+            found.append(Move(number, kind, step.name, failed, *hashes))
         elif failed and step.kind in ("check", "model"):
             found.append(Move(number, step.kind, step.name, failed))
     return [*found, Move(len(shown) + 1, "end")]

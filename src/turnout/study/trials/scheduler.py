@@ -75,12 +75,9 @@ class Scheduler:
         record, replay = options.get("record"), options.get("replay")
         recording = Recording.record(record) if record else None
         self.recording = Recording.replay(replay) if replay else recording
-        self.spending = SpendingCap(
-            None if max_dollars is None else number("max_dollars", max_dollars)
-        )
-        self.resources = Resources(
-            open_journal(options.get("journal")), self.spending, self.recording
-        )
+        cap = None if max_dollars is None else number("max_dollars", max_dollars)
+        journal, self.spending = open_journal(options.get("journal")), SpendingCap(cap)
+        self.resources = Resources(journal, self.spending, self.recording)
         self.concurrency, self._options, self._watch = concurrency, options, options.get("watch")
         self.done: dict[Slot, Trial] = {}
         self.stopped, self.declined = "", False
@@ -113,9 +110,7 @@ class Scheduler:
         self.store = TrialStore(self.resources, identity[:10], title, code, top_up)
         fresh, reuse = bool(self._options.get("fresh")), bool(self._options.get("reuse"))
         earlier = await self.store.open(fresh=fresh, reuse=reuse)
-        self.done |= {
-            trial.key: trial for trial in earlier if not (trial.to_retry or trial.rejected)
-        }
+        self.done |= {t.key: t for t in earlier if not (t.to_retry or t.rejected)}
         self._kept, self.id = len(self.done), self.store.id
         self._tell()
 

@@ -28,6 +28,11 @@ class CallTokens(NamedTuple):
     output: int
     overhead: int
 
+    @classmethod
+    def of(cls, used: Usage, overhead: int = 0) -> CallTokens:
+        sent = (used.input_tokens, used.cached_tokens, used.cache_write_tokens)
+        return cls(*sent, used.output_tokens, overhead)
+
     def cost(self, price: Price) -> float:
         return price.cost(Usage(1, self.input, self.cached, self.cache_write, self.output))
 
@@ -86,8 +91,7 @@ class CallLog:
         used, cost = reply.usage, reply.usage.cost
         # Providers count a request whole, so its tokens are split by characters.
         overhead = round(used.input_tokens * fixed / whole) if whole else 0
-        tokens = (used.input_tokens, used.cached_tokens, used.cache_write_tokens)
-        self.calls.append(CallTokens(*tokens, used.output_tokens, overhead))
+        self.calls.append(CallTokens.of(used, overhead))
         self.models[reply.model or model.name] = None
         self.cost += cost or 0.0
         if cost and (price := model.price):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from turnout.economics.costs import Outcome, Scored
+from turnout.economics.costs import JudgeCheck, Outcome, Scored
 from turnout.models.messages import Json, Usage
 from turnout.models.model import Price
 from turnout.study.trials.moves import Move
@@ -86,12 +87,7 @@ class Trial:
 
     def judged_by(self, check: list[int]) -> None:
         """Of several judges, the least reliable one counts."""
-
-        def accuracy(counts: list[int]) -> float:
-            good, passed, bad, failed = counts
-            return min(passed / good, failed / bad) if good else -1
-
-        self.judge = min(self.judge or check, check, key=accuracy)
+        self.judge = min(self.judge or check, check, key=lambda n: JudgeCheck(*n).accuracy)
 
     def regraded(self, correct: bool) -> Trial:
         """With a person's grade. A hand-off stays one, and `extra` keeps what the grader said."""
@@ -113,22 +109,17 @@ class Trial:
     def priced(self, price: Price) -> Trial:
         """The same tokens at other rates. Call by call, since rates can rise with a call's size."""
         used = self.usage
-        totals = (
-            used.input_tokens,
-            used.cached_tokens,
-            used.cache_write_tokens,
-            used.output_tokens,
-        )
+        totals = CallTokens.of(used)
         # An outside design reports its totals and no calls.
         rest = [max(total - sum(c[n] for c in self.calls), 0) for n, total in enumerate(totals)]
-        calls = [*self.calls, CallTokens._make([*rest, 0])]
+        calls = [*self.calls, CallTokens._make(rest)]
         uncounted = used.model_calls and not used.input_tokens
         cost = None if uncounted else sum(call.cost(price) for call in calls)
         overhead = sum(call.overhead_cost(price) for call in calls)
         return replace(self, usage=replace(used, cost=cost), overhead_cost=overhead)
 
     def to_json(self) -> Json:
-        data = {name: getattr(self, name) for name in self.__slots__}
+        data = dict(zip(self.__slots__, _values(self), strict=True))
         lists = {"calls": [*map(list, self.calls)], "moves": [*map(list, self.moves)]}
         return data | lists | {"usage": self.usage.to_json()}
 
@@ -138,6 +129,9 @@ class Trial:
         moves = [*map(Move._make, data.get("moves", ()))]
         typed: Json = {"usage": usage, "calls": calls, "moves": moves}
         return cls(**data | typed)
+
+
+_values = attrgetter(*Trial.__slots__)
 
 
 def scores(trials: Iterable[Trial]) -> list[Scored]:

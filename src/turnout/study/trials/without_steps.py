@@ -13,21 +13,12 @@ from dataclasses import replace
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, OnText
 from turnout.models.recording import fingerprint
-from turnout.study.cases.case import Case
-from turnout.study.definition import Entry, StudyDefinition
 from turnout.study.trials.attempt import Attempt
-from turnout.study.trials.spending import CallLog, Resources
+from turnout.study.trials.spending import CallLog
 from turnout.study.trials.trial import Trial
 
 
-async def with_and_without(
-    steps: Sequence[str],
-    resources: Resources,
-    study: StudyDefinition,
-    entry: Entry,
-    case: Case,
-    repeat: int,
-) -> Trial:
+async def with_and_without(steps: Sequence[str], attempt: Attempt) -> Trial:
     """The whole design's trial. It carries the others, and their fees are in its `aside_cost`."""
     replies: dict[tuple[object, ...], Reply] = {}
     step, paid = "", 0.0  # the step that is being left out, and the fees of runs without one
@@ -60,12 +51,12 @@ async def with_and_without(
             log.caller = caller
             return log
 
-    whole = SharingAttempt(resources, study, entry, case, repeat)
+    whole = SharingAttempt(**vars(attempt))
     trial, without = await whole.run(), {}
     removable = {each.name for each in whole.result.steps if each.details.get("removable")}
     for step in steps or sorted(removable):
         if removable & (names := frozenset(step.split("+"))):
-            other = SharingAttempt(resources, study, replace(entry, without=names), case, repeat)
+            other = replace(whole, entry=replace(attempt.entry, without=names), case=attempt.case)
             without[step] = trial if trial.to_retry else await other.run()
     if any(other.to_retry for other in without.values()):
         trial.unscored_by = "outage"

@@ -11,7 +11,11 @@ from turnout.study.versions.fingerprint import named_files
 
 
 class DataFiles:
-    """A name does not tell a policy from a log. A file that changes under the trials is a log."""
+    """The hashes of the files that the code reads.
+
+    A file's name does not say whether the design reads it or writes to it. One that changes while
+    the trials run is taken to be written by them, and is left out.
+    """
 
     def __init__(self, code: object) -> None:
         self.hashes: dict[str, str] = {}

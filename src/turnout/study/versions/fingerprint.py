@@ -88,9 +88,8 @@ def _walk(value: object, portable: bool) -> Iterator[tuple[object, str]]:
         elif id(item) in seen:
             yield item, f"@{seen[id(item)][0]}"
         else:
-            if not isinstance(
-                item, tuple | frozenset | re.Pattern
-            ):  # Python shares these as it pleases
+            # Python shares these as it pleases.
+            if not isinstance(item, tuple | frozenset | re.Pattern):
                 seen[id(item)] = (len(seen), item)
             parts = list(_parts(item))
             yield item, f"{_type_name(item)}({len(parts)})"
