@@ -50,7 +50,6 @@ def _case(side: Side) -> tuple[Any, Any]:
     request = side.messages[0] if len(side.messages) == 1 else [*side.messages]
     said = ending.replies[0] if len(ending.replies) == 1 else ending.replies
     answer = said if ending.output is None else ending.output
-    return request, {
-        "writes": [*map(str, ending.writes)],
-        "reply": answer,
-    } if ending.writes else answer
+    if ending.writes:
+        answer = {"writes": [*map(str, ending.writes)], "reply": answer}
+    return request, answer

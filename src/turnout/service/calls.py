@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from turnout.backtest.results import MOST_READS, READ_LENGTH
@@ -15,7 +15,7 @@ from turnout.text import clip
 
 
 @dataclass(slots=True)
-class Made:
+class MadeCall:
     """One call of a tool.
 
     Attributes:
@@ -32,6 +32,11 @@ class Made:
     outcome: Json | None = None
 
 
+def any_new(ours: Sequence[Action], theirs: Sequence[Action], ignore: Collection[str] = ()) -> bool:
+    """Whether one run made a write that the other did not."""
+    return any(not any(write.matches(other, ignore) for other in theirs) for write in ours)
+
+
 class Calls:
     """What a run has done so far.
 
@@ -42,7 +47,7 @@ class Calls:
 
     def __init__(self, run: str, events: Sequence[Event]) -> None:
         self.events, self.answers = events, list[Json]()
-        calls: dict[str, Made] = {}
+        calls: dict[str, MadeCall] = {}
         begun: dict[str, Action] = {}
         for event in events:
             if event.read(Closed) is not None and not event.scope:
@@ -51,7 +56,7 @@ class Calls:
                 data, ended = event.data, event.read(ToolEnded) is not None
                 action = Action(event.name, data.get("arguments") or {})
                 writes = not ended or bool(data.get("writes"))
-                call = calls.setdefault(event.key, Made(action, writes, len(self.answers)))
+                call = calls.setdefault(event.key, MadeCall(action, writes, len(self.answers)))
                 if ended:
                     call.outcome, call.after = data, len(begun)
                 if ended and ("error" in data or data.get("reused") == run):

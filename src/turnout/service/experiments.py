@@ -23,7 +23,7 @@ from turnout.review.sources import Listed
 from turnout.runtime.endings import Ending
 from turnout.runtime.engine.values import as_text
 from turnout.runtime.runs.conversation import Conversation
-from turnout.service.calls import Calls
+from turnout.service.calls import Calls, any_new
 from turnout.service.prices import costs_of, latest_study
 
 MOST = 4_000  # runs that a verdict rests on; of more, it takes a random sample
@@ -237,8 +237,8 @@ def _add_shadowed(shadow: Experiment, row: experiments.Sampled) -> None:
 def _wrote_and_left(ending: Json, other: Json) -> bool:
     """Whether a run was handed off after a write that the other run did not make."""
     ours, theirs = Ending.from_json(ending), Ending.from_json(other)
-    new = (not any(map(write.matches, theirs.writes)) for write in ours.writes)
-    return ours.handed_off and (len(ours.writes) > len(theirs.writes) or any(new))
+    more = len(ours.writes) > len(theirs.writes)
+    return ours.handed_off and (more or any_new(ours.writes, theirs.writes))
 
 
 async def reviews(journal: Journal) -> list[Listed]:

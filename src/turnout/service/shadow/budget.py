@@ -12,12 +12,13 @@ from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, OnText
 from turnout.runtime.engine.model_call import most_tokens
 from turnout.service.shadow.mirror import give_up
+from turnout.study.trials.spending import paid_for
 
 UNPRICED = 0.05  # the dollars that a call counts for if its model has no known price
 REACHED = "The shadow has reached its spending cap for the day."
 
 
-class Budget:
+class DailyCap:
     """One day's spending cap for a shadow.
 
     As a run's tape, it reserves each call's worst cost first, and settles for the real one.
@@ -30,8 +31,9 @@ class Budget:
     async def reserve(self, dollars: float) -> bool:
         return await self._db.transact(partial(self._spend, dollars=dollars, cap=self.cap))
 
-    async def settle(self, held: float, cost: float) -> None:
-        if cost != held:
+    async def settle(self, held: float, cost: float | None) -> None:
+        """Replace a reservation with what was spent. An unknown cost uses all of it."""
+        if cost is not None and cost != held:
             await self._db.transact(partial(self._spend, dollars=cost - held))
 
     async def reply(
@@ -41,10 +43,4 @@ class Budget:
         held = UNPRICED if worst is None else worst
         if not await self.reserve(held):
             give_up(REACHED)
-        try:
-            reply = await model.complete(request, on_text)
-        except Exception:  # a call that is cancelled may be billed, but not one that is refused
-            await self.settle(held, 0.0)
-            raise
-        await self.settle(held, held if reply.usage.cost is None else reply.usage.cost)
-        return reply
+        return await paid_for(model.complete(request, on_text), partial(self.settle, held))

@@ -23,7 +23,7 @@ from turnout.journal.runs import delete_runs
 from turnout.journal.steps import ending, total_usage
 from turnout.journal.store import Journal, Stored
 from turnout.models.model import restore_model
-from turnout.runtime.endings import difference
+from turnout.runtime.endings import Ending, difference
 from turnout.runtime.engine.limits import Limits
 from turnout.runtime.engine.run import Options, Run, log
 from turnout.runtime.engine.scope import Scope, current
@@ -34,9 +34,9 @@ from turnout.runtime.flow import as_design
 from turnout.runtime.runs import start as runs
 from turnout.runtime.runs.conversation import Conversation
 from turnout.runtime.runs.design import Design
-from turnout.service.calls import Calls
+from turnout.service.calls import Calls, any_new
 from turnout.service.shadow import background
-from turnout.service.shadow.budget import REACHED, UNPRICED, Budget
+from turnout.service.shadow.budget import REACHED, UNPRICED, DailyCap
 from turnout.service.shadow.mirror import UNANSWERED, Mirror, give_up
 from turnout.text import clip
 
@@ -192,7 +192,7 @@ class Shadow(Design[T]):
             await self._leave_nothing_behind(journal, record)
 
     async def _converse(self, live: Stored, mirror: Mirror, options: Options) -> None:
-        budget = Budget(mirror.journal, self.experiment, self.max_dollars)
+        budget = DailyCap(mirror.journal, self.experiment, self.max_dollars)
         options = replace(options, stand_in=mirror, overrule=mirror.overrule, tape=budget)
         if options.model is None and (model := start_of(live.events)["model"]):
             options.model = restore_model(model)
@@ -221,11 +221,10 @@ class Shadow(Design[T]):
         record = live.record
         if len(_settled(await journal.reload(record)).events) > len(live.events):
             return  # it has answered another message, and that one's job will compare them
-        data: Json = {"match": "skipped", "why": trouble}
         try:
             own = await journal.load(record.id, SHADOW + self.experiment, record.tenant)
-        except TurnoutError:
-            pass
+        except TurnoutError:  # the candidate never started
+            data: Json = {"match": "skipped", "why": trouble}
         else:
             data = self._comparison(live, own, mirror, trouble)
         data["why"] = clip(data["why"], 300)
@@ -247,48 +246,33 @@ class Shadow(Design[T]):
         kind: str | None = difference(*endings, self.ignore)
         if stop.get("status") == "failed":
             # It may have crashed only because a captured write has no real result.
-            new = any(
-                not any(w.matches(o, self.ignore) for o in theirs.effects) for w in ours.effects
-            )
+            new = any_new(ours.effects, theirs.effects, self.ignore)
             if new or ending(live.events)["status"] != "failed":
                 kind, endings[1].handed_off = "writes" if new else "crash", not new
         if kind and not why and (step := mirror.misled_step(own.events)):
             why = f"The step {step} gave another result, and may have read what a write changed."
-        sides = [
-            {
-                "design": stored.record.name,
-                "run": stored.record.number,
-                "ending": each_ending.to_json(),
-                "fees": total_usage(stored.events)["cost"],
-                "approvals": len(
-                    {e.key for e, gate in each(Gated, stored.events) if gate["reason"]}
-                ),
-            }
-            for stored, each_ending in zip((live, own), endings, strict=True)
-        ]
         return {
             "match": "unanswered" if why else "different" if kind else "same",
             "difference": None if why else kind,
             "why": why,
             "messages": [as_text(message["value"]) for message in _messages(live)],
-            "sides": sides,
+            "sides": [_side(live, endings[0]), _side(own, endings[1])],
             "at": time.time(),
         }
 
     async def _leave_nothing_behind(self, journal: Journal, live: RunRecord) -> None:
         """If the live run was erased while the candidate was under way, erase that one too."""
 
-        def work(tx: Transaction) -> None:
-            if not tx.rows("SELECT 1 FROM runs WHERE n = ?", (live.number,)):
-                own = "SELECT n FROM runs WHERE id = ? AND space = ? AND tenant = ?"
-                found = tx.rows(own, (live.id, SHADOW + self.experiment, live.tenant))
-                delete_runs(tx, [n for (n,) in found])
-                erased.extend(found)
+        def erase(tx: Transaction) -> bool:
+            if tx.rows("SELECT 1 FROM runs WHERE n = ?", (live.number,)):
+                return False
+            own = "SELECT n FROM runs WHERE id = ? AND space = ? AND tenant = ?"
+            found = tx.rows(own, (live.id, SHADOW + self.experiment, live.tenant))
+            delete_runs(tx, [n for (n,) in found])
+            return bool(found)
 
-        erased: list[Any] = []
         try:
-            await journal.db.transact(work)
-            if erased:
+            if await journal.db.transact(erase):
                 await journal.compact()
         except TurnoutError as error:
             _warn(self.title, str(error))
@@ -307,6 +291,16 @@ class _OutsideMirror(Mirror):
         if self.spent > self.allowed:
             give_up(f"It passed ${self.allowed:g}, which is one conversation's part of the cap.")
         return await super().answer(call)
+
+
+def _side(stored: Stored, ended: Ending) -> Json:
+    return {
+        "design": stored.record.name,
+        "run": stored.record.number,
+        "ending": ended.to_json(),
+        "fees": total_usage(stored.events)["cost"],
+        "approvals": len({e.key for e, gate in each(Gated, stored.events) if gate["reason"]}),
+    }
 
 
 def _is_end(status: str, cause: str) -> bool:

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NoReturn
 
@@ -22,7 +23,7 @@ from turnout.runtime.engine.run import Run
 from turnout.runtime.engine.scope import current
 from turnout.runtime.engine.stand_in import Call
 from turnout.runtime.engine.values import as_text
-from turnout.service.calls import Calls, Made
+from turnout.service.calls import Calls, MadeCall
 from turnout.text import value_of
 
 UNANSWERED = "unanswered"  # the cause with which a candidate is stopped
@@ -40,28 +41,27 @@ def give_up(why: str) -> NoReturn:
     running().stop(Halt(why, UNANSWERED))
 
 
+@dataclass(eq=False)
 class Mirror:
     """Stands in for a candidate's tools. It keeps its state in the two runs' events.
 
     Args:
+        record: The live run's.
         unchanged: Reads that no write changes.
         reads: The only tools that may run for real, or None if the candidate declares its reads.
         ignore: Arguments that do not tell two writes apart.
         doubts_deps: Whether the deps may have been closed since the live run ended.
     """
 
-    def __init__(
-        self,
-        journal: Journal,
-        live: RunRecord,
-        unchanged: Collection[str],
-        reads: Collection[str] | None,
-        ignore: Collection[str],
-        doubts_deps: bool,
-    ) -> None:
-        self.journal, self.record, self.doubts_deps = journal, live, doubts_deps
-        self.unchanged, self.reads, self.ignore = unchanged, reads, ignore
-        self.live = Calls(live.id, ())
+    journal: Journal
+    record: RunRecord
+    unchanged: Collection[str]
+    reads: Collection[str] | None
+    ignore: Collection[str]
+    doubts_deps: bool
+
+    def __post_init__(self) -> None:
+        self.live = Calls(self.record.id, ())
         self._arrived: list[float] = []  # when each of the live run's messages came
         self._others: list[Action] = []  # what other runs have written since it started
 
@@ -101,16 +101,16 @@ class Mirror:
             give_up(f"The check of {tool} objected, perhaps only because of an earlier write.")
         return False
 
-    def _same_call(self, own: Calls, action: Action, writes: bool) -> Made | None:
+    def _same_call(self, own: Calls, action: Action, writes: bool) -> MadeCall | None:
         """The live run's call that answers this one: the first for the first, and so on."""
 
-        def same(made: Made) -> bool:
+        def same(made: MadeCall) -> bool:
             if made.writes or writes:
                 return made.writes == writes and made.action.matches(action, self.ignore)
             alike = made.action.tool == action.tool and made.message == len(own.answers)
             return alike and equal(made.action.arguments, action.arguments)
 
-        def still_true(read: Made) -> bool:
+        def still_true(read: MadeCall) -> bool:
             apart = self._apart(own, self.live.effects[: read.after])
             return self._unaffected(action, as_text(read.outcome), apart)
 
@@ -189,7 +189,7 @@ def _as_stored(tool: str, arguments: dict[str, Any]) -> Action:
     return Action(tool, secrets.conceal(arguments))
 
 
-def _result(call: Call, made: Made) -> Any:
+def _result(call: Call, made: MadeCall) -> Any:
     """What the live run's call came to, in the form that this caller expects."""
     if made.outcome is None:  # nobody decided on it, or nobody knows whether it happened
         running().stop(Halt(f"The live run stopped at {call.tool} too.", "hand_off"))

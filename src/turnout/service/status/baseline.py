@@ -91,9 +91,8 @@ def design_names(tx: Transaction, study: Json) -> dict[str, str]:
     sql = "SELECT name FROM runs WHERE id = ? AND space <> '' LIMIT 1"
     for case in study["by_case"][:1]:
         for row, trials in case["designs"].items():
-            names.update(
-                (row, name) for run in trials["runs"][:1] for (name,) in tx.rows(sql, (run,))
-            )
+            for run in trials["runs"][:1]:
+                names.update((row, name) for (name,) in tx.rows(sql, (run,)))
     return names
 
 
@@ -115,17 +114,9 @@ def crossing(study: Json, row: str, off_path: Share) -> Json | None:
         f"{percent(nearest['high'])}%). "
     )
     if cheapest == row:
-        text += (
-            f"{row} is still the cheapest design."
-            if clear
-            else f"{row} is probably still the cheapest."
-        )
+        advice = "is still the cheapest design" if clear else "is probably still the cheapest"
     else:
-        text += (
-            f"{cheapest} should now steer."
-            if clear
-            else f"{cheapest} may now be cheaper, but that is not proven."
-        )
+        advice = "should now steer" if clear else "may now be cheaper, but that is not proven"
     return {
         "study": study["name"],
         "share": nearest["share"],
@@ -133,5 +124,5 @@ def crossing(study: Json, row: str, off_path: Share) -> Json | None:
         "passed": passed,
         "cheapest": cheapest,
         "switch": clear and cheapest != row,
-        "text": text,
+        "text": f"{text}{cheapest} {advice}.",
     }

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnout.economics.intervals import log_choices
-from turnout.service.status.tally import Tally
+from turnout.service.status.tally import RunTally
 from turnout.text import dollars, percent
 
 ALPHA, CHECKS = 0.05, 365
@@ -59,7 +59,7 @@ Measures = Mapping[str, Share]
 
 
 @dataclass(frozen=True)
-class Change:
+class Movement:
     """A measure that has moved beyond chance. A rise is drift; a fall is only reported."""
 
     design: str
@@ -79,7 +79,7 @@ class Change:
         return f"{self.design}: the {what} {moved} from {self.before} to {self.now}{where}."
 
 
-def measures(tally: Tally, baseline: Measures | None = None) -> dict[str, Share]:
+def measures(tally: RunTally, baseline: Measures | None = None) -> dict[str, Share]:
     """A design's shares. Its fees are held against the baseline's figures, or else its own."""
     counts, fees = tally.counts(), sorted(tally.sampled_fees())
     stopped = counts["runs"] - counts["running"]
@@ -97,7 +97,7 @@ def measures(tally: Tally, baseline: Measures | None = None) -> dict[str, Share]
 
 def changes(
     design: str, before: Measures, whole: Measures, latest: Measures, designs: int = 1
-) -> Iterator[Change]:
+) -> Iterator[Movement]:
     """At most one change for each measure. `designs` is how many are being checked."""
     for name, (of_whole, of_latest) in PARTS.items():
         if name not in before or name not in whole:
@@ -106,7 +106,7 @@ def changes(
         if of_latest and latest[name].of < whole[name].of:
             tests = [(latest[name], of_latest), (whole[name], of_whole)]
         moved = [
-            Change(design, name, before[name], now, now is not whole[name])
+            Movement(design, name, before[name], now, now is not whole[name])
             for now, part in tests
             if chance(before[name], now) < ALPHA * part / CHECKS / designs
         ]

@@ -21,7 +21,7 @@ from turnout.service.prices import costs_of, latest_study
 from turnout.service.status import baseline as baselines
 from turnout.service.status import drift, tally
 from turnout.service.status.baseline import Baseline
-from turnout.service.status.tally import Period, Selection, Tally
+from turnout.service.status.tally import Period, RunTally, Selection
 from turnout.traces.compile.service import fallbacks
 
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY, "year": 365 * DAY}
@@ -112,13 +112,13 @@ def _count(
     period, oldest = tally.count(tx, selection), tally.oldest_waiting(tx, selection)
     names = baselines.design_names(tx, study) if study else {}
     rows = {name: row for row, name in reversed(names.items())}
-    tallies = {name: Tally() for name, _ in oldest} | period.whole.by("design")
+    tallies = {name: RunTally() for name, _ in oldest} | period.whole.by("design")
     steps = {start: period.steps[start].by("design") for start in sorted(period.steps)}
     first_seen: dict[tuple[str, str], int] = {}  # each version's first step
     for start in reversed(steps):
         first_seen |= {outcome[:2]: start for outcome in period.steps[start]}
 
-    def summary(own: Tally, waiting: list[float]) -> Json:
+    def summary(own: RunTally, waiting: list[float]) -> Json:
         age = max(now - min(waiting), 0.0) if waiting else None
         facts = {"causes": own.causes(), "cost": own.cost(costs), "oldest_waiting_seconds": age}
         return own.counts() | facts
@@ -150,7 +150,7 @@ def _count(
     return found
 
 
-def _point(start: int, own: Tally) -> Json:
+def _point(start: int, own: RunTally) -> Json:
     return {"start": start, **own.counts(), "fees": sum(alike.fees for alike in own.values())}
 
 

@@ -14,9 +14,9 @@ from turnout.reporting.document import (
     Beside,
     Block,
     Cell,
-    Content,
     Document,
     Notes,
+    Rows,
     Section,
     Table,
     money,
@@ -87,22 +87,21 @@ def _part(count: int, of: int) -> Cell:
     return Cell(f"{count:,}", count, f"{percent(count / of)}%" if count else "")
 
 
-def _wrong(counts: Json) -> Content:
+def _wrong(counts: Json) -> Cell:
     if not counts["graded"]:
         return Cell("-")
-    interval = rate(share(counts["wrong"], counts["graded"]))
-    return replace(
-        interval, text=f"{counts['wrong']:,}/{counts['graded']:,}", note=f"{interval.note}%"
-    )
+    wrong, graded = counts["wrong"], counts["graded"]
+    interval = rate(share(wrong, graded))
+    return replace(interval, text=f"{wrong:,}/{graded:,}", note=f"{interval.note}%")
 
 
 def _age(seconds: float | None) -> Cell:
     if seconds is None:
         return Cell("-")
-    size, unit = next(
-        u for u in ((DAY, "d"), (3600, "h"), (60, "min")) if seconds >= 2 * u[0] or u[0] == 60
-    )
-    return Cell(f"{seconds // size:.0f} {unit}", seconds)
+    for size, unit in ((DAY, "d"), (3600, "h")):
+        if seconds >= 2 * size:
+            return Cell(f"{seconds // size:.0f} {unit}", seconds)
+    return Cell(f"{seconds // 60:.0f} min", seconds)
 
 
 def _outcomes(first: str, rows: Mapping[str, Json], title: str) -> Table:
@@ -110,7 +109,7 @@ def _outcomes(first: str, rows: Mapping[str, Json], title: str) -> Table:
     if not any(row["running"] for row in rows.values()):
         parts.remove("running")
     words = [part.replace("off_", "off-").replace("_", " ") for part in parts]
-    lines = [
+    lines: Rows = [
         [
             name,
             row["runs"],
@@ -132,7 +131,7 @@ _COST = (
 def _costs(designs: Json) -> Table:
     keys = ("all_in", "fees", "people", "mistakes", "p95", "p99", "worst", "most_fees")
     headers = ["all-in", "fees", "people", "mistakes", "95th", "99th", "worst", "highest fees"]
-    rows: list[list[Content]] = [
+    rows: Rows = [
         [name, *(Cell("-") if (x := design["cost"][key]) is None else money(x) for key in keys)]
         for name, design in designs.items()
         if design["runs"] > design["running"]
@@ -157,7 +156,7 @@ def _cost_notes(status: Json) -> Iterator[str]:
 
 
 def _causes(designs: Json) -> Table:
-    rows: list[list[Content]] = [
+    rows: Rows = [
         [name, cause.replace("_", " "), _part(count, design["runs"])]
         for name, design in designs.items()
         for cause, count in design["causes"].items()
@@ -166,7 +165,7 @@ def _causes(designs: Json) -> Table:
 
 
 def _versions(designs: Json) -> Table:
-    rows: list[list[Content]] = [
+    rows: Rows = [
         [name, version, row["runs"]]
         + [_part(row[part], row["runs"]) for part in ("handed_off", "failed", "off_path")]
         + [_wrong(row), money(row["cost"]["all_in"]), money(row["cost"]["p95"])]
@@ -178,10 +177,8 @@ def _versions(designs: Json) -> Table:
 
 
 def _trends(status: Json) -> Iterator[Block]:
-    step, trends = (
-        status["step"],
-        {n: d["trend"] for n, d in status["designs"].items() if d["trend"]},
-    )
+    step, designs = status["step"], status["designs"]
+    trends = {name: design["trend"] for name, design in designs.items() if design["trend"]}
     starts = sorted({point["start"] for trend in trends.values() for point in trend})
     if len(starts) < 2:
         return
@@ -192,33 +189,21 @@ def _trends(status: Json) -> Iterator[Block]:
 
     across = Axis(f"{unit} (UTC)", (starts[-1] - starts[0]) / step, label, whole=True)
 
-    def chart(title: str, axis: Callable[[float], Axis], of: Callable[[Json], float]) -> Lines:
+    def chart(title: str, measure: str, axis: Axis) -> Lines:
+        of = _VALUES[measure]
         lines = [
             Line(name, [((point["start"] - starts[0]) / step, of(point)) for point in trend], style)
             for style, (name, trend) in enumerate(list(trends.items())[:MOST_LINES])
         ]
-        return Lines(title, across, axis(max(y for line in lines for _, y in line.points)), lines)
+        high = max(axis.high, *(y for line in lines for _, y in line.points))
+        return Lines(title, across, replace(axis, high=high), lines)
 
-    def shares(high: float) -> Axis:
-        return Axis("share of runs", max(high, 0.05), "{:.0%}".format)
-
-    yield Beside(
-        [
-            chart(
-                "Volume", lambda high: Axis(f"runs each {unit}", high, whole=True), _VALUES["runs"]
-            ),
-            chart("Off-path", shares, _VALUES["off-path"]),
-        ]
-    )
-    yield Beside(
-        [
-            chart("Handed off or failed", shares, _VALUES["to a person"]),
-            chart(
-                "Model fees", lambda high: amounts("for a thousand requests", high), _VALUES["fees"]
-            ),
-        ]
-    )
-    rows: list[list[Content]] = [
+    shares = Axis("share of runs", 0.05, "{:.0%}".format)
+    volume = chart("Volume", "runs", Axis(f"runs each {unit}", 0, whole=True))
+    fees = chart("Model fees", "fees", amounts("for a thousand requests", 0))
+    yield Beside([volume, chart("Off-path", "off-path", shares)])
+    yield Beside([chart("Handed off or failed", "to a person", shares), fees])
+    rows: Rows = [
         [name, *(_spark([of(point) for point in trend]) for of in _VALUES.values())]
         for name, trend in trends.items()
     ]
@@ -247,7 +232,7 @@ def _experiment(found: Json) -> Section:
         counts = ", ".join(f"{found[match]:,} {match}" for match in matches if found[match])
         blocks.append(f"{counted(found['sampled'], 'run')}: {counts}.")
     blocks.append(verdict["text"])
-    rows: list[list[Content]] = [
+    rows: Rows = [
         [
             name,
             row["runs"],
@@ -267,7 +252,6 @@ def _experiment(found: Json) -> Section:
         notes.append(f"Runs that ended after {when(found['until'])} count once more are graded.")
     blocks.append(Notes(notes))
     if found["to_grade"]:
-        blocks.append(
-            f"Grade the runs that were drawn with `turnout grade --review {found['id']}`."
-        )
+        command = f"turnout grade --review {found['id']}"
+        blocks.append(f"Grade the runs that were drawn with `{command}`.")
     return Section(f"{found['kind'].capitalize()}: {found['title']}", blocks)

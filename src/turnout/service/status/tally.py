@@ -49,15 +49,15 @@ class Alike:
     sample: list[float] = field(default_factory=list)
 
 
-class Tally(dict[Outcome, Alike]):
+class RunTally(dict[Outcome, Alike]):
     """Runs by their outcome."""
 
     def __missing__(self, outcome: Outcome) -> Alike:
         return self.setdefault(outcome, Alike())
 
-    def by(self, name: str) -> dict[str, Tally]:
+    def by(self, name: str) -> dict[str, RunTally]:
         """A tally for each value of one of an outcome's fields."""
-        parts: dict[str, Tally] = defaultdict(Tally)
+        parts: dict[str, RunTally] = defaultdict(RunTally)
         for outcome, alike in self.items():
             parts[getattr(outcome, name)][outcome] = alike
         return dict(parts)
@@ -137,8 +137,8 @@ class Period:
 
     selection: Selection
     step: int = DAY
-    whole: Tally = field(default_factory=Tally)
-    steps: dict[int, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    whole: RunTally = field(default_factory=RunTally)
+    steps: dict[int, RunTally] = field(default_factory=lambda: defaultdict(RunTally))
 
 
 def count(tx: Transaction, selection: Selection) -> Period:
@@ -180,11 +180,11 @@ def count(tx: Transaction, selection: Selection) -> Period:
     return period
 
 
-def latest(tx: Transaction, period: Period, design: str, most: int) -> Tally:
+def latest(tx: Transaction, period: Period, design: str, most: int) -> RunTally:
     """A design's latest runs in a period. Only their numbers by outcome are filled in."""
     keys, since, found = set[str](), period.selection.since, 0
     for start in sorted(period.steps, reverse=True):
-        own = period.steps[start].by("design").get(design, Tally())
+        own = period.steps[start].by("design").get(design, RunTally())
         keys |= {as_key(outcome) for outcome in own}
         if (found := found + own.counts()["runs"]) >= most:
             since = max(since, start)
@@ -192,7 +192,7 @@ def latest(tx: Transaction, period: Period, design: str, most: int) -> Tally:
     where, values = Selection(since, period.selection.tenant, period.selection.labels).stopped()
     among = ", ".join("?" * len(keys)) or "''"
     sql = f"SELECT outcome FROM runs WHERE {where} AND outcome IN ({among}) ORDER BY started DESC"
-    tally = Tally()
+    tally = RunTally()
     for (key,) in tx.rows(f"{sql} LIMIT ?", [*values, *keys, most]):
         tally[from_key(key)].runs += 1
     return tally

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from turnout.errors import SetupError, TurnoutError
@@ -13,10 +15,25 @@ from turnout.models.model import Model, OnText, Price
 from turnout.models.recording import Recording, TrialTape
 from turnout.runtime.engine.model_call import most_tokens
 from turnout.runtime.engine.spending import SpendingCap
+from turnout.runtime.engine.threads import awaited
 
 
 class CapReached(TurnoutError):
     """The next model call could take the study past its spending cap."""
+
+
+async def paid_for(call: Awaitable[Reply], settle: Callable[[float | None], object]) -> Reply:
+    """Make a call whose worst cost is reserved. `settle` gets its real cost, or None if unknown."""
+    cost = None
+    try:
+        reply = await call
+        cost = reply.usage.cost
+    except Exception:
+        cost = 0.0  # a call that is cancelled may be billed, but not one that is refused
+        raise
+    finally:
+        await awaited(settle(cost))
+    return reply
 
 
 class CallTokens(NamedTuple):
@@ -58,19 +75,10 @@ class CallLog:
         self, scope: str, place: int, request: Request, model: Model, on_text: OnText | None
     ) -> Reply:
         """Get a reply from the recording or the model, and pay for it."""
-        held, cost = await self._reserve(model, request), None
-        try:
-            if self.tape:
-                reply = await self.tape.reply(scope, place, request, model, on_text)
-            else:
-                reply = await model.complete(request, on_text)
-            cost = reply.usage.cost
-        except Exception:
-            cost = 0.0  # a call that is cancelled may be billed, but not one that is refused
-            raise
-        finally:
-            self.spending.settle(held, cost)
-        return reply
+        settle = partial(self.spending.settle, await self._reserve(model, request))
+        if self.tape:
+            return await paid_for(self.tape.reply(scope, place, request, model, on_text), settle)
+        return await paid_for(model.complete(request, on_text), settle)
 
     async def _reserve(self, model: Model, request: Request) -> float:
         worst = 0.0 if self.spending.cap is None else model.worst_cost(most_tokens(request))
