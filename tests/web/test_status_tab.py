@@ -63,7 +63,7 @@ def test_every_view_has_an_address_and_works_by_keyboard_and_on_a_phone(page, ui
 
     page.get_by_label("Label").fill(f'"{MARKUP}'.replace("=", ""))
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("such as customer=c-17")
+    expect(page.get_by_role("alert")).to_contain_text("as in customer=c-17")
     assert page.locator("img").count() == 0
     for _ in range(2):
         page.wait_for_load_state()

@@ -46,7 +46,7 @@ def command(
     if erasure.runs and not (yes or dry_run):
         if json or not sys.stdin.isatty():
             raise TurnoutError("Nothing was erased. Add --yes to erase it, or --dry-run to look.")
-        print("Erase them? This cannot be undone. [y/N] ", end="", flush=True)
+        print("Erase them? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             say("Nothing was erased.")
             return 1

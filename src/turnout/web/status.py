@@ -18,11 +18,8 @@ PERIODS = {"24h": "24 hours", "7d": "7 days", "30d": "30 days", "90d": "90 days"
 async def _status(visit: Visit) -> web.Response:
     asked = {name: visit.query.get(name, "").strip() for name in ("since", "label", "tenant")}
     asked["since"] = asked["since"] or "7d"
-    name, equals, value = (part.strip() for part in asked["label"].partition("="))
     try:
-        if name and not equals:
-            raise TurnoutError("Write the label as a name and a value, such as customer=c-17.")
-        labels, tenant = {name: value} if equals else None, asked["tenant"] or None
+        labels, tenant = visit.labels, asked["tenant"] or None
         # Counting a large journal must not hold up a run that a decision has resumed.
         counting = status(asked["since"], labels=labels, tenant=tenant, journal=visit.journal)
         found = await asyncio.to_thread(asyncio.run, counting)
