@@ -6,8 +6,13 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from turnout.errors import TurnoutError
+
+if TYPE_CHECKING:
+    from cyclopts import App
 
 # Help lines stand here so that `turnout --help` imports no command.
 COMMANDS = {
@@ -58,9 +63,7 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit codes: 0 done, 1 a requested check failed, 2 bad input."""
-    from importlib import import_module
-
-    from cyclopts import App, CycloptsError, Parameter
+    from cyclopts import App, CycloptsError
 
     from turnout import __version__
     from turnout.cli.output import fail
@@ -79,16 +82,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if name not in summaries:
             raise TurnoutError(f'There is no command "{name}". `turnout --help` lists them.')
-        command = import_module(f"turnout.cli.{name}").command
-        app = App(
-            name=f"turnout {name}",
-            default_parameter=Parameter(negative=()),
-            version_flags=[],
-            result_action="return_value",
-        )
-        if isinstance(command, App):  # a command with commands of its own
-            app = command
-        else:
+        app = command = import_module(f"turnout.cli.{name}").command
+        if not isinstance(command, App):  # only one with commands of its own is an App already
+            app = new_app(f"turnout {name}")
             app.default(command)
         code = app(tokens[1:], exit_on_error=False, print_error=False)
         sys.stdout.flush()
@@ -102,6 +98,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return code if isinstance(code, int) else 0
+
+
+def new_app(name: str, help: str | None = None) -> App:
+    """Its flags have no --no- forms, and it returns the command's exit code."""
+    from cyclopts import App, Parameter
+
+    flags = Parameter(negative=())
+    return App(name, help, default_parameter=flags, version_flags=[], result_action="return_value")
 
 
 def _overview() -> str:

@@ -6,16 +6,7 @@ from pathlib import Path
 
 from turnout.cli.output import JsonFlag, print_json, show, write_page
 from turnout.cli.study_flags import NO_FLAGS, StudyFlags
-from turnout.reporting.document import (
-    Cell,
-    Content,
-    Document,
-    Notes,
-    Section,
-    Table,
-    fraction,
-    money,
-)
+from turnout.reporting.document import Cell, Document, Notes, Section, Table, fraction, money
 from turnout.reporting.outputs import PAGE, check_outputs
 from turnout.runtime.engine.threads import run_sync
 from turnout.study.ablate import Ablation, Effect, ablate
@@ -77,7 +68,7 @@ def _document(found: Ablation, title: str) -> Document:
     )
 
 
-def _row(effect: Effect) -> list[Content]:
+def _row(effect: Effect) -> list[Cell | str | int]:
     worth = effect.worth
     return [
         effect.design,

@@ -48,9 +48,8 @@ def command(
         else:
             say("Nothing here refuses that edit. Nothing was decided.")
         return 0
-    return decide(
-        approve(id, edit=changes, seen=seen, by=by, model=model, listen=follower(json)), id, json
-    )
+    work = approve(id, edit=changes, seen=seen, by=by, model=model, listen=follower(json))
+    return decide(work, id, json)
 
 
 def _change(text: str, before: dict[str, Any]) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from turnout.backtest.run import Backtest
 from turnout.backtest.sections import document
 from turnout.backtest.starter import MOST_CASES, write_starter
 from turnout.cli.analyze import tool_names
-from turnout.cli.output import JsonFlag, print_json, say, show, write_page
-from turnout.cli.study_flags import RunFlags
+from turnout.cli.output import JsonFlag, confirmed, print_json, say, show, write_page
+from turnout.cli.study_flags import NO_FLAGS, RunFlags
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
 from turnout.integrations.outside import Outside, is_outside_agent
@@ -25,8 +25,6 @@ from turnout.runtime.engine.threads import run_sync
 from turnout.runtime.runs.design import Design
 from turnout.runtime.targets import load, load_function
 from turnout.text import counted, plain
-
-_NO_FLAGS = RunFlags()
 
 
 def command(
@@ -47,7 +45,7 @@ def command(
     escalated: float | None = None,
     wrong: float | None = None,
     margin: float | None = None,
-    flags: RunFlags = _NO_FLAGS,
+    flags: RunFlags = NO_FLAGS,
     reuse: bool = False,
     stored: bool = False,
     dry_run: bool = False,
@@ -137,7 +135,9 @@ def command(
         print_json({"preview": lines, **about_log(backtest.log)}) if json else say("\n".join(lines))
         return 0
     print(plain("\n".join(lines)), end="\n\n", file=sys.stderr)
-    if entries and not (flags.yes or _agreed()):
+    # At a terminal, a person reads what will be sent before any of it is.
+    asks = entries and not flags.yes and sys.stdin.isatty() and sys.stderr.isatty()
+    if asks and not confirmed("Start?"):
         return 0
     with flags.watching() as watch:
         report = backtest.run_sync(**flags.options(watch) | {"reuse": reuse})
@@ -169,14 +169,6 @@ def _design(target: str) -> Any:
             if ":" in target and is_outside_agent(found := load(target, object)):
                 return found
         raise
-
-
-def _agreed() -> bool:
-    """At a terminal, a person reads what will be sent before any of it is."""
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        return True
-    print("Start? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _write_starter(backtest: Backtest, folder: Path, json: bool) -> int:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 
-from cyclopts import App, Parameter
-
+from turnout.cli import new_app
 from turnout.cli.outcome import TenantFlag
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.runtime.engine.threads import run_sync
@@ -14,13 +13,7 @@ from turnout.study.cases.rows import FileRow
 from turnout.study.failures import add_case
 from turnout.study.study import Study
 
-command = App(
-    name="turnout cases",
-    help="Keep a study's regression cases.",
-    default_parameter=Parameter(negative=()),
-    version_flags=[],
-    result_action="return_value",
-)
+command = new_app("turnout cases", "Keep a study's regression cases.")
 
 
 @command.command
@@ -47,17 +40,16 @@ def add(
     """
     loaded = load(study, Study)
     answer = FileRow("--expected", {"expected": expected}).get("expected")
-    case = run_sync(
-        add_case(
-            loaded,
-            run,
-            expected=answer,
-            needs_person=needs_person,
-            tags=tag or (),
-            tenant=tenant,
-            logs=logs or (),
-        )
+    adding = add_case(
+        loaded,
+        run,
+        expected=answer,
+        needs_person=needs_person,
+        tags=tag or (),
+        tenant=tenant,
+        logs=logs or (),
     )
+    case = run_sync(adding)
     if json:
         print_json({"file": str(loaded.regressions_file), "case": asdict(case)})
     else:

@@ -17,9 +17,7 @@ async def command(
     result = await close(id, note, by=by)
     if json:
         print_json(result.to_json())
+    elif result.cause == "closed":
+        say(f"Run {result.id} is yours now, and will not be resumed.")
     else:
-        say(
-            f"Closed the hand-off of run {result.id}."
-            if result.cause != "closed"
-            else f"Run {result.id} is yours now, and will not be resumed."
-        )
+        say(f"Closed the hand-off of run {result.id}.")

@@ -2,9 +2,8 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable
 from contextlib import redirect_stdout
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -38,15 +37,10 @@ async def command(
     """
     design, text = load_design(target), text_argument(input)
     with redirect_stdout(sys.stderr):
-        found = await drill(
-            design, text, world=_load(world), state=_load(state), writes=writes, model=model
-        )
+        make, read = (load_function(name) if name else None for name in (world, state))
+        found = await drill(design, text, world=make, state=read, writes=writes, model=model)
     print_json(found.to_json()) if json else _print(found)
     return int(not found.passed)
-
-
-def _load(target: str | None) -> Callable[..., Any] | None:
-    return load_function(target) if target else None
 
 
 def _print(found: Drill) -> None:

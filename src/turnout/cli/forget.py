@@ -3,7 +3,7 @@
 import sys
 
 from turnout.cli.outcome import labels_of
-from turnout.cli.output import JsonFlag, print_json, say, table
+from turnout.cli.output import JsonFlag, confirmed, print_json, say, table
 from turnout.errors import TurnoutError
 from turnout.journal.forget import Erasure
 from turnout.runtime.engine.threads import run_sync
@@ -46,8 +46,7 @@ def command(
     if erasure.runs and not (yes or dry_run):
         if json or not sys.stdin.isatty():
             raise TurnoutError("Nothing was erased. Add --yes to erase it, or --dry-run to look.")
-        print("Erase them? This cannot be undone. [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        if not confirmed("Erase them? This cannot be undone."):
             say("Nothing was erased.")
             return 1
         erasure = run_sync(forget(*runs, labels=labels, tenant=tenant))

@@ -47,10 +47,7 @@ async def command(
 def _print(item: Item) -> None:
     run = f"{item.run} of {item.tenant}" if item.tenant else item.run
     expires = f", expires {when(item.expires)}" if item.expires else ""
-    say(
-        f"{item.id}  {KINDS[item.kind]}, run {run}, since {when(item.created)}{expires}",
-        "bold",
-    )
+    say(f"{item.id}  {KINDS[item.kind]}, run {run}, since {when(item.created)}{expires}", "bold")
     details = item.details
     if item.labels:
         say(f"  Labels: {', '.join(map('='.join, item.labels.items()))}")
@@ -67,10 +64,8 @@ def _print(item: Item) -> None:
         verb = "May have written" if write["state"] == "unknown" else "Wrote"
         say(f"  {verb}: {one_line(write_call(write['tool'], write['arguments']), 200)}")
     for decision in details.get("decisions", ()):
-        verdict = verdict_text(decision["verdict"])
-        call = decision["tool"] and write_call(
-            decision["tool"], decision["arguments"] | decision.get("edit", {})
-        )
+        verdict, tool = verdict_text(decision["verdict"]), decision["tool"]
+        call = tool and write_call(tool, decision["arguments"] | decision.get("edit", {}))
         said = one_line("; ".join(filter(None, [call, decision.get("reason")])), 200)
         say(f"  {verdict} by {one_line(decision['by'], 60)}, {when(decision['at'])}: {said}")
     for message in item.messages:

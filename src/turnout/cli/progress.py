@@ -7,7 +7,7 @@ import time
 
 from rich import progress
 
-from turnout.cli.output import console
+from turnout.cli.output import confirmed, console
 from turnout.study.trials.forecast import Forecast, Watch
 from turnout.text import dollars
 
@@ -59,7 +59,6 @@ class Progress(Watch):
         if owed <= ASK_ABOVE or not (self.ask and self._terminal and sys.stdin.isatty()):
             return True
         self._bar.stop()
-        print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
-        answer = sys.stdin.readline()
+        goes_on = confirmed("Go on?")
         self._bar.start()
-        return answer.strip().lower() in ("y", "yes")
+        return goes_on

@@ -28,9 +28,8 @@ async def command(
     record, events = stored.record, stored.events
     shown, usage = steps(events), total_usage(events)
     stop = {} if record.status == "running" else ending(events)
-    output = (
-        next(s.output for s in reversed(shown) if not s.scope) if record.status == "done" else None
-    )
+    answers = [step.output for step in shown if not step.scope]
+    output = answers[-1] if record.status == "done" else None
     conversation = account.conversation(stored)
     input = conversation[0]["input"]
     if json:
@@ -47,9 +46,8 @@ async def command(
     width = 10**7 if full else 90
     status = account.state(record).replace("_", " ")
     say(f"Run {record.id} of {record.name}: {status} ({usage_text(usage, record.seconds)})", "bold")
-    if whose := [f"tenant {record.tenant}"] * bool(record.tenant) + [
-        *map("=".join, record.labels.items())
-    ]:
+    tenants = [f"tenant {record.tenant}"] if record.tenant else []
+    if whose := [*tenants, *map("=".join, record.labels.items())]:
         say(", ".join(whose))
     say(f"Started {when(record.started)} on: {one_line(text_of(input), width)}")
     for message in conversation if stored.messages else ():

@@ -42,10 +42,6 @@ async def command(
         escalated=escalated,
         wrong=wrong,
     )
-    if html:
-        write_page(document(found), html)
-    if json:
-        print_json(found)
-    else:
-        show(document(found), full=full)
+    write_page(report := document(found), html)
+    print_json(found) if json else show(report, full=full)
     return int(found["drifted"])

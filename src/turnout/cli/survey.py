@@ -53,18 +53,17 @@ def command(
     check_outputs((out, _surveyed(requests, input_column, label_column)), uses=uses)
     paths = {name.strip(): about.strip() for name, _, about in (p.partition("=") for p in path)}
     with flags.watching() as watch:
-        found = run_sync(
-            survey(
-                requests,
-                paths,
-                model=model,
-                input_column=input_column,
-                label_column=label_column,
-                examples=read_examples(examples, input_column, label_column) if examples else (),
-                sample=sample,
-                **flags.batch_options(watch),
-            )
+        sorting = survey(
+            requests,
+            paths,
+            model=model,
+            input_column=input_column,
+            label_column=label_column,
+            examples=read_examples(examples, input_column, label_column) if examples else (),
+            sample=sample,
+            **flags.batch_options(watch),
         )
+        found = run_sync(sorting)
     if out:
         found.write_cases(out)
     print_json(found.to_json()) if json else show(_document(found, requests), wrap=False)
@@ -95,20 +94,16 @@ def _document(found: Survey, requests: str) -> Document:
         ]
         title = f"The model's errors on {errors.labelled:,} labelled requests"
         sections.append(Section(title, [Table(["request", "share (95% interval)"], rows)]))
-    sections.append(
-        Section("Off the paths", [f"- {one_line(text, 94)}" for text in found.examples])
-    )
-    sections.append(
-        Section("Next", [f"turnout estimate --set off_path={found.off_path.value:.1%}"])
-    )
-    corrected = f", corrected for the model's errors; {found.raw.value:.1%} as sorted" * bool(
-        errors
-    )
+    sections += [
+        Section("Off the paths", [f"- {one_line(text, 94)}" for text in found.examples]),
+        Section("Next", [f"turnout estimate --set off_path={found.off_path.value:.1%}"]),
+    ]
+    corrected = f", corrected for the model's errors; {found.raw.value:.1%} as sorted"
     spent = spending(found.usage) if found.usage.model_calls else ""
     return Document(
         "Survey",
         shown(requests),
-        f"Off-path: {found.off_path.percent}{corrected}.",
+        f"Off-path: {found.off_path.percent}{corrected if errors else ''}.",
         source=f"{found.headline} {spent}".strip(),
         summary=[Notes(found.notes)],
         sections=sections,

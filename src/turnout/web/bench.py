@@ -88,14 +88,9 @@ async def _runs(
     cell: CaseTally | None, journal: Journal | None, trials: dict[str, Trial], price: Price | None
 ) -> list[Json]:
     runs = []
-    for n, id in enumerate(cell.runs if cell else ()):
-        assert cell
-        run: Json = {
-            "id": id,
-            "outcome": cell.outcomes[n],
-            "fees": cell.fees[n],
-            "harmed": cell.harmed[n],
-        }
+    ran = zip(cell.runs, cell.outcomes, cell.fees, cell.harmed, strict=True) if cell else ()
+    for id, outcome, fees, harmed in ran:
+        run: Json = {"id": id, "outcome": outcome, "fees": fees, "harmed": harmed}
         run["said"] = "The page had no room for it. `turnout show` prints any run."
         if journal:
             try:

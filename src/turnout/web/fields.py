@@ -54,12 +54,9 @@ class FormField:
     def text(self) -> str:
         if self.before is None:
             return ""
-        nested = isinstance(self.before, list) and any(isinstance(v, dict) for v in self.before)
-        return (
-            json.dumps(self.before, ensure_ascii=False, indent=1)
-            if nested
-            else text_of(self.before)
-        )
+        if isinstance(self.before, list) and any(isinstance(v, dict) for v in self.before):
+            return json.dumps(self.before, ensure_ascii=False, indent=1)
+        return text_of(self.before)
 
     def read(self, typed: str) -> Any:
         """The value that a person means. Spaces around it are a slip, unless it came with some."""
@@ -131,9 +128,8 @@ def _parts(
         is_line = text.isprintable() and (len(text) < 40 or " " not in text)
         yield FormField(path, "line" if is_line else "text", value, nullable)
     else:
-        yield FormField(
-            path, kind if kind in ("integer", "number", "any") else "json", value, nullable
-        )
+        kind = kind if kind in ("integer", "number", "any") else "json"
+        yield FormField(path, kind, value, nullable)
 
 
 def filled(found: Sequence[FormField], form: Mapping[str, str], value: Any = None) -> Any:

@@ -17,18 +17,16 @@ from turnout.web.html import shown
 from turnout.web.tab import Tab, Visit
 
 PAGE = 20
-_FILTERS = ("tenant", "label")
 
 
 async def _inbox(visit: Visit) -> web.Response:
     journal, limit = visit.journal, visit.number("limit") or PAGE
-    asked = {name: text for name in _FILTERS if (text := visit.query.get(name, "").strip())}
+    asked = {name: text for name, text in visit.asked("tenant", "label").items() if text}
     if id := visit.query.get("id"):
         items = [await _item(visit, id)]
     else:
-        items = await decisions.inbox(
-            journal, limit + 1, tenant=asked.get("tenant"), labels=visit.labels
-        )
+        tenant = asked.get("tenant")
+        items = await decisions.inbox(journal, limit + 1, tenant=tenant, labels=visit.labels)
     return await visit.show(
         "inbox",
         cards=await cards(journal, items[:limit]),

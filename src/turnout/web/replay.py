@@ -78,13 +78,12 @@ def replay(stored: Stored, price: Price | None = None) -> Json:
 
 
 def _station(step: Step, place: int) -> Json:
+    output = clip(_text(step.error or step.output), 200)
     return {
         "place": place,
         "name": "ask model" if step.name == "ask" else _text(step.name),
         "by": "model" if step.kind == "agent" else step.by,
-        "output": clip(_text(step.error or step.output), 200)
-        if step.finished
-        else "did not finish",
+        "output": output if step.finished else "did not finish",
         "broke": bool(step.error) or not step.finished,
     }
 

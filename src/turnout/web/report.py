@@ -31,13 +31,8 @@ async def page(report: Report, journal: JournalLike = None) -> Page:
     if report.by_case:
         grid = TrialGrid([*short_names(report).values()], len(report.differing))
         made.scripts = ["bench.js", "grid.js"]
-        made.sections = [
-            *made.sections,
-            Section(
-                "Side by side",
-                [await bench(report, store)],
-                "Two designs on the same request, replayed from the journal.",
-            ),
-            Section("Every trial", [grid], "Choose a cell to open its run on the bench."),
-        ]
+        lead = "Two designs on the same request, replayed from the journal."
+        side_by_side = Section("Side by side", [await bench(report, store)], lead)
+        every = Section("Every trial", [grid], "Choose a cell to open its run on the bench.")
+        made.sections = [*made.sections, side_by_side, every]
     return made

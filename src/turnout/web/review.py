@@ -15,8 +15,7 @@ from turnout.review.grading import give, reviewer, take_back
 from turnout.review.holds import hold, next_free
 from turnout.review.questions import KEYS, Review
 from turnout.review.sources import Listed, open_review, reviews
-from turnout.web.page import Page
-from turnout.web.tab import Tab, Visit, link
+from turnout.web.tab import Tab, Visit, link, on_a_thread
 
 MOST_KEPT = 4
 # The reviews that were last shown, so that an answer finds its question without a new verdict.
@@ -28,7 +27,7 @@ async def _review(visit: Visit) -> web.Response:
     query, found = visit.query, await reviews(visit.journal)
     if not query.get("id"):
         return await visit.show("reviews", found=found)
-    review = await _open(visit, query["id"])
+    review = await on_a_thread(open_review(visit.journal, query["id"]))
     listed = next((each for each in found if each.id == review.id), None)
     if listed:
         _shown[visit.journal.location, listed] = review
@@ -54,7 +53,7 @@ async def _grade(visit: Visit) -> web.Response:
         raise TurnoutError("That form is incomplete. Reload the page.")
     id, location = form.get("id", ""), visit.journal.location
     kept = [_shown.get((location, each)) for each in await reviews(visit.journal) if each.id == id]
-    review = next(filter(None, kept), None) or await _open(visit, id)
+    review = next(filter(None, kept), None) or await on_a_thread(open_review(visit.journal, id))
     question, answer = review.question(form.get("question", "")), form.get("answer", "")
     if answer == "undo":
         await take_back(visit.journal, batch)
@@ -70,14 +69,9 @@ async def _hold(visit: Visit) -> web.Response:
     return web.json_response({"held": await hold(visit.journal, question, reviewer(visit.person))})
 
 
-async def _open(visit: Visit, id: str) -> Review:
-    # A large verdict takes seconds, which must not hold up a run that a decision has resumed.
-    return await asyncio.to_thread(asyncio.run, open_review(visit.journal, id))
-
-
 async def _backtest(visit: Visit) -> web.Response:
     report = await load(visit.query.get("id", ""), visit.journal)
-    return await visit.show("backtest", page=Page.of(await asyncio.to_thread(document, report)))
+    return await visit.show("backtest", page=await asyncio.to_thread(document, report))
 
 
 TAB = Tab(

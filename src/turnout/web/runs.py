@@ -17,12 +17,11 @@ from turnout.web.replay import calls_of, stopped_by
 from turnout.web.tab import Tab, Visit
 
 PAGE = 50
-_FILTERS = ("search", "status", "name", "tenant", "label", "trials")
 _designs: WeakKeyDictionary[Journal, search.Designs] = WeakKeyDictionary()
 
 
 async def _runs(visit: Visit) -> web.Response:
-    asked = {name: visit.query.get(name, "").strip() for name in _FILTERS}
+    asked = visit.asked("search", "status", "name", "tenant", "label", "trials")
     found = await visit.journal.runs(
         search=asked["search"],
         status=asked["status"] or None,

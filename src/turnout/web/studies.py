@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import asyncio
-
 from aiohttp import web
 
 from turnout.errors import TurnoutError
 from turnout.study.results.report import Report
 from turnout.web import report
-from turnout.web.tab import Tab, Visit
+from turnout.web.tab import Tab, Visit, on_a_thread
 
 PAGE = 20
 
@@ -27,9 +25,7 @@ async def _study(visit: Visit) -> web.Response:
     state = await visit.journal.study(visit.query.get("id", ""))
     if not (state and state["report"]):
         raise TurnoutError("The journal has no report of that study.")
-    # A large study takes seconds, which must not hold up a run that a decision has resumed.
-    building = report.page(Report.from_json(state["report"]), visit.journal)
-    page = await asyncio.to_thread(asyncio.run, building)
+    page = await on_a_thread(report.page(Report.from_json(state["report"]), visit.journal))
     if "save" not in visit.query:
         return await visit.show("study", page=page, id=visit.query["id"])
     saving = {"Content-Disposition": 'attachment; filename="report.html"'}

@@ -8,9 +8,10 @@ own. A view that raises `TurnoutError` shows that error.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from aiohttp import web
@@ -25,6 +26,7 @@ from turnout.web.html import fill
 
 MOST_COUNTED = 99  # items, beside the inbox's name
 
+T = TypeVar("T")
 View = Callable[["Visit"], Awaitable[web.Response]]
 
 
@@ -56,6 +58,10 @@ class Visit:
     tab: str
     tabs: Sequence[str]
 
+    def asked(self, *names: str) -> dict[str, str]:
+        """What was typed in these fields of a filter."""
+        return {name: self.query.get(name, "").strip() for name in names}
+
     def number(self, name: str) -> int | None:
         text = self.query.get(name, "")
         if text and not (text.isdecimal() and len(text) < 10):
@@ -78,6 +84,11 @@ class Visit:
         given: dict[str, Any] = {"visit": self, "waiting": count, "link": link, "records": _records}
         given |= {"account": account, "when": when, "seconds": seconds}
         return fill(f"ui/{template}.html", **given | values)
+
+
+async def on_a_thread(work: Coroutine[Any, Any, T]) -> T:
+    """For work that can take seconds, which must not hold up a run that a decision has resumed."""
+    return await asyncio.to_thread(asyncio.run, work)
 
 
 def _records(value: Any) -> list[dict[str, Any]]:

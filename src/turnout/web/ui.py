@@ -19,13 +19,7 @@ from turnout.web.access import USER_HEADER, Proxy, Token, add_headers
 from turnout.web.html import shown
 from turnout.web.tab import View, Visit
 
-TABS = [
-    inbox.TAB,
-    runs.TAB,
-    studies.TAB,
-    review.TAB,
-    status.TAB,
-]
+TABS = [inbox.TAB, runs.TAB, studies.TAB, review.TAB, status.TAB]
 LOOPBACK = "127.0.0.1"
 
 
