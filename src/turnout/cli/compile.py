@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from turnout.cli.analyze import tool_names
-from turnout.cli.output import JsonFlag, print_json, say, table
+from turnout.cli.output import JsonFlag, print_json, say, show
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json
+from turnout.reporting.document import Block, Cell, Document, Rows, Section, Table
 from turnout.runtime.engine.threads import run_sync
 from turnout.text import counted
 from turnout.traces.compile.compiler import compile_runs
@@ -19,16 +18,14 @@ from turnout.traces.compile.result import check_destination
 from turnout.traces.compile.service import fallbacks
 from turnout.traces.read import shown
 
-_Tools = Annotated[list[str] | None, Parameter(consume_multiple=False)]
-
 
 def command(
     *files: str,
     out: Path | None = None,
     design: str | None = None,
     agent: str | None = None,
-    reads: _Tools = None,
-    writes: _Tools = None,
+    reads: list[str] | None = None,
+    writes: list[str] | None = None,
     all_cases: bool = False,
     before_verification: bool = False,
     check: bool = False,
@@ -76,10 +73,7 @@ def command(
         report["backtest"] = shlex.join(["turnout", "backtest", *logs, *given])
     elif out and out.exists():
         report["notes"].append(f"{out} is from an earlier compile, and was left as it is.")
-    if json:
-        print_json(report)
-    else:
-        _show(report)
+    print_json(report) if json else show(_document(report, files), wrap=False)
     return 0
 
 
@@ -90,10 +84,8 @@ def _check(journal: str | None, json: bool) -> int:
     if json:
         print_json([design.to_json() for design in found])
     for design in () if json else found:
-        say(
-            f"{design.design}: {'stale, compile it again' if design.stale else 'not stale'}.",
-            "bold",
-        )
+        state = "stale, compile it again" if design.stale else "not stale"
+        say(f"{design.design}: {state}.", "bold")
         say(
             f"Of its last {design.requests} requests, {design.rate.percent} fell back to the "
             f"agent. When it was compiled, {design.expected:.0%} did."
@@ -103,51 +95,64 @@ def _check(journal: str | None, json: bool) -> int:
     return int(any(design.stale for design in found))
 
 
-def _show(report: Json) -> None:
+def _document(report: Json, files: Sequence[str]) -> Document:
     pays = report["rules"] or report["paths"]
-    of = (
-        f", out of {report['runs_found']:,} runs"
-        if 0 < report["runs"] < report["runs_found"]
-        else ""
-    )
-    learned = f"{report['runs']:,} runs of {report['cases']:,} cases{of}"
-    say(f"Compiled {learned}." if pays else f"Nothing pays in {learned}: no code written.", "bold")
-    if pays and report["held_back"]:
-        say(f"Held back for a backtest: {counted(report['held_back'], 'more case')}.")
-    if report["paths"]:
-        say()
-        rows = [(" -> ".join(p["tools"]), p["cases"], p["model_calls"]) for p in report["paths"]]
-        table(["Whole path", "cases", "model calls"], rows, right=(1, 2))
-    if report["rules"]:
-        say()
-        effects = [(rule["text"], f"{rule['model_calls_saved']:.1%}") for rule in report["rules"]]
-        table(["Read-ahead rule", "calls saved"], effects, right=(1,))
-        say("A rule's figure is what would be lost without it, on all runs.")
-    if pays:
-        _show_held_out(report)
-    say()
+    learned = f"{report['runs']:,} runs of {report['cases']:,} cases"
+    if 0 < report["runs"] < report["runs_found"]:
+        learned += f", out of {report['runs_found']:,} runs"
+    headline = f"Compiled {learned}." if pays else f"Nothing pays in {learned}: no code written."
+    held_back = f"Held back for a backtest: {counted(report['held_back'], 'more case')}."
+    sections = [
+        Section("The code", [*_code(report)]),
+        Section("Savings", [*_savings(report)] if pays else []),
+        Section("Before you rely on it", [*_caveats(report)]),
+        Section("Next", [*_next(report)] if pays else []),
+    ]
+    details = [held_back] if pays and report["held_back"] else []
+    return Document("Compile", ", ".join(map(shown, files)), headline, details, sections=sections)
+
+
+def _code(report: Json) -> Iterator[Block]:
+    if paths := report["paths"]:
+        rows = [[" -> ".join(p["tools"]), p["cases"], p["model_calls"]] for p in paths]
+        yield Table(["whole path", "cases", "model calls"], rows)
+    if rules := report["rules"]:
+        rows = [[rule["text"], _cell("{:.1%}", rule["model_calls_saved"])] for rule in rules]
+        yield Table(["read-ahead rule", "calls saved"], rows)
+        yield "A rule's figure is what would be lost without it, on all runs."
+
+
+def _caveats(report: Json) -> Iterator[str]:
     for left in report["not_compiled"]:
         tools = " -> ".join(left["tools"])
-        say(f"Not compiled: {tools} ({left['cases']} cases): {left['reason']}.")
+        yield f"Not compiled: {tools} ({left['cases']} cases): {left['reason']}."
     if report["assumed_reads"] or report["assumed_writes"]:
-        say(f"Assumed to only read: {', '.join(report['assumed_reads']) or 'none'}.")
-        say(f"Assumed to write: {', '.join(report['assumed_writes']) or 'none'}.")
-        say("Correct these with --reads TOOL and --writes TOOL.")
-    for note in report["notes"]:
-        say(note)
-    if report["out"]:
-        say(f"\nWrote {report['out']}. Review it, then try it on conversations that it did not")
-        say("learn from, or on your study:")
-        say(f"  {report['backtest']}")
-        say(f"  {report['compare']}")
-    elif pays:
-        say("\nPass --out FILE.py to write the code.")
+        yield f"Assumed to only read: {', '.join(report['assumed_reads']) or 'none'}."
+        yield f"Assumed to write: {', '.join(report['assumed_writes']) or 'none'}."
+        yield "Correct these with --reads TOOL and --writes TOOL."
+    yield from report["notes"]
 
 
-def _show_held_out(report: Json) -> None:
+def _next(report: Json) -> Iterator[str]:
+    if not report["out"]:
+        yield "Pass --out FILE.py to write the code."
+        return
+    yield (
+        f"Wrote {report['out']}. Review it, then try it on conversations that it did not learn "
+        "from, or on your study:"
+    )
+    yield from (f"  {report[command]}" for command in ("backtest", "compare"))
+
+
+def _cell(form: str, value: float) -> Cell:
+    return Cell(form.format(value), value)
+
+
+def _savings(report: Json) -> Iterator[Block]:
     held, prices = report["held_out"], report["prices"]
-    rows = [
-        (name, *(form.format(held[at][key]) for at in ("before", "after")), f"{held[saved]:.1%}")
+    before, after = held["before"], held["after"]
+    rows: Rows = [
+        [name, _cell(form, before[key]), _cell(form, after[key]), _cell("{:.1%}", held[saved])]
         for name, key, saved, form in (
             ("model calls", "model_calls", "model_calls_saved", "{:,}"),
             ("input tokens", "input_tokens", "input_tokens_saved", "{:,}"),
@@ -156,10 +161,8 @@ def _show_held_out(report: Json) -> None:
             ("cost without", "cost_uncached", "cost_saved_uncached", "${:,.3f}"),
         )
     ]
-    say()
-    table(["On held-out cases", "agent", "compiled", "saved"], rows, right=(1, 2, 3))
-    say()
-    say(
+    yield Table(["on held-out cases", "agent", "compiled", "saved"], rows)
+    yield (
         f"Coverage: code did some of the work in {held['coverage']:.0%} of runs. It made "
         f"{held['reads']['used']:,} of the agent's tool calls, and {held['reads']['wasted']:,} "
         "reads that the agent did not make, whose cost is counted above."
@@ -168,19 +171,19 @@ def _show_held_out(report: Json) -> None:
         passed, ungraded = paths["agent_succeeded"], paths["compared"] - paths["agent_succeeded"]
         counts = {"that the agent passed": passed, "that were not graded": ungraded}
         compared = " and ".join(f"{count} {which}" for which, count in counts.items() if count)
-        say(
+        yield (
             f"Paths took {paths['taken']} of {held['runs']} runs. In the {compared}, they differed "
             f"from the agent in {paths['disagreed']} (the true share may be up to "
             f"{paths['disagreement_high']:.0%}), and came to the same results by other reads in "
             f"{paths['other_reads']}. Neither is credited with a saving."
         )
         if ungraded:
-            say("A path that is learned from ungraded runs repeats the agent's mistakes too.")
-    say(
+            yield "A path that is learned from ungraded runs repeats the agent's mistakes too."
+    yield (
         f"Code could save at most {held['read_ahead_ceiling']:.0%} of the model calls: the rest "
         "write, reply, or take their arguments from language."
     )
-    say(
+    yield (
         f"Tokens are estimated. Prices ({prices['of']}) for a million: ${prices['input']:g} in, "
         f"${prices['output']:g} out, ${prices['cache_read']:g} cache read, "
         f"${prices['cache_write']:g} cache write."
