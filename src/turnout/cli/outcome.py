@@ -27,16 +27,12 @@ from turnout.journal.events import (
 )
 from turnout.journal.labels import parse_label
 from turnout.journal.records import Event, Item, Json, resume_command
-from turnout.text import call_text, counted, one_line, plain, text_of
+from turnout.text import call_text, counted, dollars, one_line, plain, text_of
 
 if TYPE_CHECKING:
     from turnout.runtime.engine.result import Result
 
 TenantFlag = Annotated[str | None, Parameter(help="The tenant that the run belongs to.")]
-
-
-def fee_text(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:.4f}" if cost else "$0"
 
 
 def usage_text(usage: Json, seconds: float) -> str:
@@ -47,7 +43,7 @@ def usage_text(usage: Json, seconds: float) -> str:
 
 def spend_text(usage: Json, seconds: float) -> str:
     tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
-    return f"{tokens}, cost {fee_text(usage['cost'])}, {seconds:.1f} s"
+    return f"{tokens}, cost {dollars(usage['cost'])}, {seconds:.1f} s"
 
 
 def next_command(item: Item) -> str:

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from turnout.cli.outcome import fee_text, labels_of
+from turnout.cli.outcome import labels_of
 from turnout.cli.output import JsonFlag, print_json, say, table
 from turnout.journal.store import open_journal
-from turnout.text import one_line, when
+from turnout.text import dollars, one_line, when
 
 
 async def command(
@@ -52,7 +52,7 @@ async def command(
                 "stopped" if run.status == "running" and not run.owned else run.status,
                 when(run.started),
                 run.usage.get("model_calls", ""),
-                fee_text(run.usage["cost"]) if run.usage else "",
+                dollars(run.usage["cost"]) if run.usage else "",
                 one_line(run.input, 30),
                 run.tenant,
             )

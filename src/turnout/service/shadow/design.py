@@ -38,7 +38,7 @@ from turnout.service.calls import Calls, any_new
 from turnout.service.shadow import background
 from turnout.service.shadow.budget import REACHED, UNPRICED, DailyCap
 from turnout.service.shadow.mirror import UNANSWERED, Mirror, give_up
-from turnout.text import clip
+from turnout.text import clip, dollars
 
 T = TypeVar("T")
 
@@ -289,7 +289,7 @@ class _OutsideMirror(Mirror):
 
     async def answer(self, call: Call) -> Any:
         if self.spent > self.allowed:
-            give_up(f"It passed ${self.allowed:g}, which is one conversation's part of the cap.")
+            give_up(f"It passed {dollars(self.allowed)}, one conversation's part of the cap.")
         return await super().answer(call)
 
 

@@ -16,6 +16,7 @@ from turnout.models.recording import Recording, TrialTape
 from turnout.runtime.engine.model_call import most_tokens
 from turnout.runtime.engine.spending import SpendingCap
 from turnout.runtime.engine.threads import awaited
+from turnout.text import dollars
 
 
 class CapReached(TurnoutError):
@@ -88,7 +89,7 @@ class CallLog:
                 f'Model("{model.name}", price=Price(input=, output=)), or drop the cap.'
             )
         if not await self.spending.reserve(worst):
-            raise CapReached(f"the next call to {model.name} could cost ${worst:.4f}")
+            raise CapReached(f"the next call to {model.name} could cost {dollars(worst)}")
         return worst
 
     async def reply(
