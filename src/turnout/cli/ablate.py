@@ -12,6 +12,13 @@ from turnout.runtime.engine.threads import run_sync
 from turnout.study.ablate import Ablation, Effect, ablate
 from turnout.text import one_line
 
+_ADVICE = {
+    "remove": "Remove",
+    "can go": "You can do without",
+    "keep": "Keep",
+    "undecided": "It is too soon to decide on",
+}
+
 
 def command(
     study: str,
@@ -61,11 +68,21 @@ def _document(found: Ablation, title: str) -> Document:
     return Document(
         "Ablation",
         title,
-        " ".join(f"{e.step} in {e.design}: {e.decision}." for e in found.steps),
+        _headline(found.steps),
         source=found.headline,
         summary=[table, legend, Notes(found.notes)],
         sections=[Section("Each step", reasons)],
     )
+
+
+def _headline(effects: list[Effect]) -> str:
+    """What to do, with the steps that can go first."""
+    several, said = len({effect.design for effect in effects}) > 1, []
+    for decision, words in _ADVICE.items():
+        decided = (effect for effect in effects if effect.decision == decision)
+        if steps := [f"{e.step} in {e.design}" if several else e.step for e in decided]:
+            said.append(f"{words} {', '.join(steps)}.")
+    return " ".join(said)
 
 
 def _row(effect: Effect) -> list[Cell | str | int]:
