@@ -53,7 +53,7 @@ def test_an_outcome_that_two_designs_share_cancels_out_even_if_unknown():
 
 def test_a_person_is_shipped_with_no_grades_if_the_fees_alone_cost_more():
     found = verdict({"dear": trials((100, "unknown"), fees=9, pool="all")}, Costs())
-    assert (found.ship, found.chance_best["person"]) == ("person", 1) and found.regret == 0
+    assert (found.ship, found.regret) == ("person", 0) and 0.999 < found.chance_best["person"] < 1
 
 
 def test_a_random_sample_of_grades_stands_for_its_pool_and_other_grades_do_not():

@@ -260,3 +260,10 @@ async def test_the_cap_holds_for_text_that_takes_a_token_a_character():
     cases = [Case(input="返" * 1000, expected="yes")] * 8
     await Study({"a": Agent("Answer.")}, cases, models=[model], max_dollars=4.5).run()
     assert 1 <= len(model.requests) <= 4  # at a dollar each
+
+
+async def test_a_simulated_chance_never_claims_certainty():
+    report = await Study({"right": right, "wrong": wrong}, cases(120), repeats=1).run()
+    lines = [line.split() for line in str(report).splitlines()]
+    chances = {words[0]: words[-1] for words in lines if words and words[-1].endswith("%")}
+    assert (chances["right"], chances["wrong"]) == (">99%", "<1%")

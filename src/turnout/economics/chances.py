@@ -58,9 +58,13 @@ class Chances:
 
     @property
     def best(self) -> dict[str, float]:
-        """The share of draws in which each row is the cheapest. Rows that tie share a draw."""
+        """The share of draws in which each row is the cheapest. Rows that tie share a draw.
+
+        All rows share one more draw, since no number of them can show that a chance is 0 or 1.
+        """
         cheapest = self.costs <= self.costs.min(axis=1, keepdims=True) + 1e-12
-        shares = (cheapest / cheapest.sum(axis=1, keepdims=True)).mean(axis=0)
+        wins = (cheapest / cheapest.sum(axis=1, keepdims=True)).sum(axis=0)
+        shares = (wins + 1 / len(wins)) / (DRAWS + 1)
         return dict(zip(self.names, shares.tolist(), strict=True))
 
     def beating(self, name: str, rivals: Iterable[str]) -> float:
