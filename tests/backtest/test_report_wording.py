@@ -55,7 +55,8 @@ async def test_with_no_grade_the_report_says_what_to_grade_and_not_what_to_ship(
     assert "differ in 1 of 6 conversations" in said
     assert "refund(amount=40) refund(amount=5)" in said and "only a range" in said
     await turnout.grade("t0", correct=True)
-    assert not (await load()).verdict.headline.startswith("Grade")
+    said = str(await load())
+    assert "too soon to tell from 1 grade." in " ".join(said.split()) and "Ship" not in said
     graded = await replace(backtest, logs=log_of(tmp_path, passed=True)).run()
     assert not graded.verdict.headline.startswith("Grade")
 

@@ -112,3 +112,11 @@ def test_a_judge_that_passed_everything_in_its_check_vouches_for_nothing():
     useless, unchecked = found(JudgeCheck(20, 20, 20, 0)), found(JudgeCheck())
     assert useless.ship == "person" and not useless.within_margin
     assert unchecked.ship == "a" and "if the judge is right" in unchecked.headline
+
+
+def test_a_best_bet_says_how_many_answers_are_graded():
+    designs = {
+        name: trials((wrong, "wrong"), (12 - wrong, "correct"), (138, "unknown"), pool="all")
+        for name, wrong in (("a", 1), ("b", 3))
+    }
+    assert "the best bet, with 24 of 300 answers graded:" in verdict(designs, Costs()).headline

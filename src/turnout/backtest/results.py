@@ -10,6 +10,7 @@ from typing import Any
 
 from turnout.backtest.log import LoggedConversation
 from turnout.economics.costs import Costs, JudgeCheck, Ruling, Scored, mean
+from turnout.economics.grades import FEWEST
 from turnout.economics.intervals import Interval
 from turnout.economics.standing import ANY_TIME, Standing
 from turnout.economics.verdict import Verdict, decide, unfit, withheld
@@ -222,12 +223,17 @@ class Results:
 
     @cached_property
     def ungraded(self) -> bool:
-        """Whether no run has a grade yet, from the log, a person or a judge."""
+        """Whether too few runs have a grade to name a leader."""
+        return self._grade_count < min(FEWEST, self.cases)
+
+    @cached_property
+    def _grade_count(self) -> int:
+        """From the log, a person or a judge."""
         known = (each["outcome"] in ("correct", "wrong") for each in self.logged.values())
-        return not self.grades and not any(known)
+        return len(self.grades) + sum(known)
 
     def _grade_first(self, verdict: Verdict) -> Verdict:
-        """With no grade, the leader is often a coin's toss. So say what to grade instead."""
+        """With few grades, the leader is often a coin's toss. So say what to grade instead."""
         differ = sum(pool != REST for pool in self.pools.values())
         wanted = counted(sum(verdict.more_grades.values()), "run")
         where = (
@@ -236,7 +242,10 @@ class Results:
             if differ
             else "No trial is known to have ended differently from its logged run."
         )
-        headline = f"Grade about {wanted} before you choose. Nothing has a grade yet. {where}"
+        so_far = "Nothing has a grade yet."
+        if self._grade_count:
+            so_far = f"It is too soon to tell from {counted(self._grade_count, 'grade')}."
+        headline = f"Grade about {wanted} before you choose. {so_far} {where}"
         rivals = [margin for margin in verdict.margins if margin.rival in self.scored]
         details = []
         if verdict.leader in self.scored and all(margin.settled for margin in rivals):

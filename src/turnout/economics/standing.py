@@ -6,6 +6,7 @@ import math
 from functools import cached_property
 
 from turnout.economics.costs import Costs
+from turnout.economics.grades import Key, key_of
 from turnout.economics.intervals import Interval, numbered, units_of
 from turnout.economics.paired import Designs, Sample, Traffic, priced_together
 
@@ -51,7 +52,7 @@ class Standing:
         paired: bool = True,
         traffic: Traffic | None = None,
     ) -> None:
-        rows = priced_together(designs, costs)
+        self._designs, rows = designs, priced_together(designs, costs)
         everything = {case: costs.escalated for row in rows.values() for case in row.values}
         self.rows = {**rows, BASELINE: Sample(everything, costs.escalated, costs.escalated)}
         self.cases, self.paired, self.traffic = len(everything), paired, traffic
@@ -84,6 +85,17 @@ class Standing:
             for name, row in self.rows.items()
             if name != BASELINE
         )
+
+    @property
+    def graded(self) -> tuple[int, int]:
+        """How many answers have a grade or a ruling, and how many there are in all."""
+        answers: dict[Key, bool] = {}
+        for design, trials in self._designs.items():
+            for place, trial in enumerate(trials):
+                if trial.outcome != "escalated":
+                    known = trial.outcome != "unknown" or trial.ruling is not None
+                    answers.setdefault(key_of(design, place, trial), known)
+        return sum(answers.values()), len(answers)
 
     @cached_property
     def ranked(self) -> list[str]:

@@ -200,9 +200,12 @@ def _headline(found: Verdict, standing: Standing) -> str:
     if found.within_margin:
         sure = f"is within {dollars(standing.margin)} a request of the best, and {chance}."
         return f"{action} {subject} {sure}" + f" The evidence {out}." * bool(out)
-    trusting = " if the judge is right" * _takes_a_judges_word(standing)
+    basis = " if the judge is right" * _takes_a_judges_word(standing)
+    if found.more_grades:
+        graded, answers = standing.graded
+        basis += f", with {graded:,} of {counted(answers, 'answer')} graded" * (graded < answers)
     loss = f"an expected loss of {dollars(found.regret)} a request"
-    sure = f"{subject} is the best bet{trusting}: {chance}, at {loss}."
+    sure = f"{subject} is the best bet{basis}: {chance}, at {loss}."
     still_in = [rival for rival in standing.unbeaten if rival not in found.ruled_out]
     rest = f"{subject} is not yet proven against {_listed(still_in)}"
     return f"{action} {sure} {rest}" + f", but the evidence {out}" * bool(out) + "."

@@ -11,6 +11,7 @@ from itertools import groupby
 
 from turnout.backtest.results import DIFFERENCES, HAND_OFFS, REST
 from turnout.economics.costs import Costs, Scored, mean
+from turnout.economics.grades import FEWEST
 from turnout.economics.standing import ANY_TIME
 from turnout.economics.verdict import Verdict, verdict, withheld
 from turnout.journal import experiments, grades, outcomes, writes
@@ -25,6 +26,7 @@ from turnout.runtime.engine.values import as_text
 from turnout.runtime.runs.conversation import Conversation
 from turnout.service.calls import Calls, any_new
 from turnout.service.prices import costs_of, latest_study
+from turnout.text import counted
 
 MOST = 4_000  # runs that a verdict rests on; of more, it takes a random sample
 _HORIZONS = 20  # the times that are tried as the end of the verdict's runs
@@ -129,11 +131,14 @@ class Experiment:
         if self.kind == "shadow" and not self.counts["same"] + self.counts["different"]:
             return withheld("no run of the candidate could be compared.", len(self.members) // 2)
         found = verdict(self.scored, self.costs, looks=ANY_TIME, paired=self.kind == "shadow")
-        ungraded = self.pools and not self._drawn_by(self.horizon)
+        drawn = len(self._drawn_by(self.horizon))
+        ungraded = drawn < min(FEWEST, sum(map(len, self.pools)))
         if (self.kind == "split" or self.counts["different"]) and found.more_grades and ungraded:
-            # With no grade at all, the design that hands off most would look like the best bet.
-            unsure = withheld("no run that was drawn at random has been graded yet.", found.cases)
-            return replace(unsure, more_grades=found.more_grades)
+            # With so few grades, the design that hands off most would look like the best bet.
+            why = "no run that was drawn at random has been graded yet."
+            if drawn:
+                why = f"it is too soon to tell from {counted(drawn, 'grade')}."
+            return replace(withheld(why, found.cases), more_grades=found.more_grades)
         return found
 
     @property
