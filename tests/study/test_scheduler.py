@@ -4,6 +4,7 @@ import json
 import random
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -267,3 +268,33 @@ async def test_a_simulated_chance_never_claims_certainty():
     lines = [line.split() for line in str(report).splitlines()]
     chances = {words[0]: words[-1] for words in lines if words and words[-1].endswith("%")}
     assert (chances["right"], chances["wrong"]) == (">99%", "<1%")
+
+
+async def test_reuse_keeps_the_trials_of_each_design_and_model_that_is_unchanged():
+    one, other = (ScriptedModel(lambda _: "yes", name=name) for name in ("one", "other"))
+    designs = {name: Agent(f"Answer as {name}.") for name in "abc"}
+    study = Study(designs, cases(3), models=[one, other], repeats=1)
+    await study.run()
+    fewer = await study.only(["b"]).changed(models=[other]).run(reuse=True)
+    assert ([*fewer.designs], fewer.designs["b"].correct, await looks(fewer)) == (["b"], 3, 2)
+    await study.run(reuse=True)
+    assert len(one.requests) == len(other.requests) == 9
+    changed = designs | {"c": Agent("Be brief."), "d": Agent("Be kind.")}
+    report = await study.changed(designs=changed).run(reuse=True)
+    assert {request.system[:3] for request in one.requests[9:]} == {"Be "}
+    assert (len(one.requests), len(report.trials)) == (9 + 6, 24)
+
+
+async def test_reuse_follows_the_data_files_of_designs_that_come_and_go(tmp_path, monkeypatch):
+    async def reads(input):
+        return Path("answer.txt").read_text()
+
+    monkeypatch.chdir(tmp_path)
+    Path("answer.txt").write_text("yes")
+    study = Study({"right": right, "reads": reads}, cases(2), repeats=1)
+    await study.only(["right"]).run()
+    await study.run(reuse=True)
+    assert "2 trials came from" in str(await study.only(["right"]).run(reuse=True))
+    Path("answer.txt").write_text("no")
+    with pytest.raises(SetupError, match="nothing to reuse"):
+        await study.run(reuse=True)

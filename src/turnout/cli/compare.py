@@ -43,7 +43,7 @@ def command(
         stop_early: Drop designs that are beaten, and stop at a winner or within the margin.
         traffic_off_path: The off-path share of real traffic, from 0 to 1, to reweight the verdict.
         queue: Run the trials on the `turnout worker` processes of this Temporal task queue.
-        reuse: Keep the trials of the last run, even if it finished, to add cases or repeats.
+        reuse: Keep the trials of the last run, even if it finished, and run only what is new.
         forecast: Run eight random cases, print the expected spend, and stop.
         price_as: Price the same tokens at this model's rates.
         baseline: An earlier run's --json output. Exit with 1 if a design has got worse.

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from turnout.errors import SetupError
 from turnout.models.recording import Recording
 from turnout.runtime.engine.values import digest
-from turnout.study.cases.case import Case
 from turnout.study.definition import StudyDefinition
 from turnout.study.trials.attempt import Attempt, input_for
 from turnout.study.trials.spending import Resources
@@ -63,14 +62,23 @@ class Grid:
     @property
     def identity(self) -> str:
         """A hash of all that decides how a trial goes, but for the data files that it reads."""
-        return self._hash([*self.cases.values()])
+        models = [(e.name, e.model and e.model.address(), e.model) for e in self.entries.values()]
+        cases = [*self.cases.values()]
+        return fingerprint((FORMAT, self.study.code, cases, models, *self._surroundings))
 
     @property
     def top_up(self) -> TopUp:
         def applies(trial: Trial) -> bool:
             return trial.case in self.cases and trial.case_hash == self.case_hash(trial.case)
 
-        return TopUp(self._hash([]), applies)
+        code = self.study.code
+        shared = fingerprint((FORMAT, code["grader"], code["world"], *self._surroundings))
+        designs = {name: fingerprint(design) for name, design in self.study.designs.items()}
+        rows = {}
+        for name, entry in self.entries.items():
+            model = fingerprint(entry.model and (entry.model.address(), entry.model))
+            rows[digest(shared, entry.design_name, designs[entry.design_name], model)] = name
+        return TopUp(rows, applies)
 
     def case_hash(self, id: str) -> str:
         if id not in self._case_hashes:
@@ -79,11 +87,11 @@ class Grid:
             self._case_hashes[id] = fingerprint(ascii(values) if self._from_file else values)[:16]
         return self._case_hashes[id]
 
-    def _hash(self, cases: list[Case]) -> str:
-        models = [(e.name, e.model and e.model.address(), e.model) for e in self.entries.values()]
+    @property
+    def _surroundings(self) -> tuple[object, ...]:
+        """Where replies come from: the providers' addresses, and any recording."""
         addresses = sorted((k, v) for k, v in os.environ.items() if k.endswith("_BASE_URL"))
-        made_of = (FORMAT, self.study.code, cases, models, addresses)
-        return fingerprint((*made_of, self.recording and str(self.recording.path)))
+        return addresses, self.recording and str(self.recording.path)
 
     def _refuse_mistakes(self) -> None:
         study, cases = self.study, self.cases.values()

@@ -102,7 +102,7 @@ class Scheduler:
             identity: A hash of all that decides how a trial goes.
             title: Lists the run among the journal's studies. Without one it is not listed.
             code: Earlier trials are not kept if a data file that this code names was edited.
-            top_up: Lets `reuse` take trials from a run that had other cases.
+            top_up: Lets `reuse` take trials from a run that had other cases, designs or models.
         """
         if total > MOST_TRIALS:
             raise SetupError(f"That is {total:,} trials, and the limit is {MOST_TRIALS:,}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnout.errors import SetupError
 from turnout.journal.records import Json
@@ -17,14 +17,14 @@ from turnout.study.versions.data_files import DataFiles
 
 @dataclass(frozen=True)
 class TopUp:
-    """How a study finds the trials of a run that differs from it only in its cases.
+    """How a study finds its trials in a run that had other cases, designs or models.
 
     Attributes:
-        identity: A hash of all that decides how a trial goes, but for the cases.
+        rows: Each row's name, by a hash of all that decides how its trials go but for the cases.
         applies: Whether an earlier trial's case is still in the study, unchanged.
     """
 
-    identity: str
+    rows: dict[str, str]
     applies: Callable[[Trial], bool]
 
 
@@ -40,7 +40,7 @@ class TrialStore:
     ) -> None:
         self._journal, self._spending = resources.journal, resources.spending
         self._identity, self._title, self._top_up = identity, title, top_up
-        self._recording = resources.recording
+        self._recording, self._rows = resources.recording, top_up.rows if top_up else {}
         self._report: Json | None = None  # an earlier one stays on show until there is a new one
         self.id = f"{identity}-{os.urandom(3).hex()}"
         self.files = DataFiles(code)
@@ -51,15 +51,15 @@ class TrialStore:
         trials, recording = [], self._recording
         if recording and not recording.replaying and recording.models:
             # The file serves the earlier trials again, so their verdicts count too.
-            self.looks = (await self._last(other_cases=True) or {}).get("looks", [])
+            self.looks = (await self._last(topping_up=True) or {}).get("looks", [])
         # With a recording, running every trial again is free.
-        last = None if fresh or recording else await self._last(other_cases=reuse)
-        if last and (reuse or not last["finished"]) and self.files.take_up(last.get("files", {})):
+        last = None if fresh or recording else await self._last(topping_up=reuse)
+        if last and (reuse or not last["finished"]) and self._files_hold(last):
             trials = await self._keep(last)
         elif reuse:
             raise SetupError(
-                "There is nothing to reuse: this journal has no run of the study with the same "
-                "designs, code, data files and models. Run it without --reuse."
+                "There is nothing to reuse: this journal has no run of any of the study's designs "
+                "with the same code, data files and model. Run it without --reuse."
             )
         await self.save_state(False)
         return trials
@@ -69,13 +69,19 @@ class TrialStore:
         seen = sorted(f"{t.key}{t.outcome}{t.case_hash}" for t in trials)
         return [*dict.fromkeys([*self.looks, digest("".join(seen))])]
 
+    def _files_hold(self, last: Json) -> bool:
+        new_rows = self._rows.keys() - last.get("rows", self._rows)
+        return self.files.take_up(last.get("files", {}), more_code=bool(new_rows))
+
     async def _keep(self, last: Json) -> list[Trial]:
         trials = [*map(Trial.from_json, (await self._journal.trials(last["id"])).values())]
         # Version 0.1 kept no count of its looks.
         self.looks = last.get("looks", self.looks_with(trials) if last["finished"] else [])
         if self._top_up and not last["id"].startswith(self._identity):
             # The earlier run stays as it was, and this one gets copies.
-            trials = [*filter(self._top_up.applies, trials)]
+            names = {was: self._rows[key] for key, was in last["rows"].items() if key in self._rows}
+            kept = (t for t in trials if t.row in names and self._top_up.applies(t))
+            trials = [replace(trial, row=names[trial.row]) for trial in kept]
             self.looks = self.looks if trials else []
             for trial in trials:
                 await self.save_trial(trial)
@@ -92,21 +98,24 @@ class TrialStore:
     async def save_state(self, finished: bool, report: Json | None = None) -> None:
         state: Json = {"id": self.id, "finished": finished, "spent": self._spending.spent}
         state |= {"report": report or self._report, "files": self.files.hashes}
-        state |= {"looks": self.looks, "without_cases": self._top_up and self._top_up.identity}
+        state |= {"looks": self.looks, "rows": self._rows}
         if self._title:
             await self._journal.save_study(self.id, self._title, state)
         else:  # kept out of the list of studies, so that nothing takes it for a comparison
             await self._journal.save_trial(self._identity, "state", state)
 
-    async def _last(self, other_cases: bool) -> Json | None:
-        """The newest run with this identity, or if asked with this identity but for its cases."""
+    async def _last(self, topping_up: bool) -> Json | None:
+        """The newest run with this identity, or for a top-up the newest with most of these rows."""
         if not self._title:
             return (await self._journal.trials(self._identity)).get("state")
-        top_up = self._top_up if other_cases else None
+        best, most = None, 0
         for study in await self._journal.studies():
             same = study["id"].startswith(self._identity)
-            if same or (top_up and study["name"] == self._title):
+            if same or (topping_up and study["name"] == self._title):
                 state = study | (await self._journal.study(study["id"]) or {})
-                if same or (top_up and state.get("without_cases") == top_up.identity):
+                shared = len(self._rows.keys() & state.get("rows", ()))
+                if same or shared == len(self._rows):
                     return state
-        return None
+                if shared > most:
+                    best, most = state, shared
+        return best

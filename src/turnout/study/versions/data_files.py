@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,15 +21,22 @@ class DataFiles:
         self.hashes: dict[str, str] = {}
         self.edited: list[str] = []
         self._stamps: dict[str, object] = {}
-        for path in named_files(code):
+        self._watch(named_files(code))
+
+    def _watch(self, paths: Iterable[Path]) -> None:
+        for path in paths:
             with suppress(OSError), path.open("rb") as file:
                 self._stamps[str(path)] = _stamp(path)
                 self.hashes[str(path)] = hashlib.file_digest(file, "sha256").hexdigest()
 
-    def take_up(self, before: Mapping[str, str]) -> bool:
-        """Whether the files that an earlier process read are unchanged. If so, watch just those."""
+    def take_up(self, before: Mapping[str, str], *, more_code: bool = False) -> bool:
+        """Whether the files that an earlier process read are unchanged. If so, watch just those.
+
+        With `more_code` than that process ran, the files that it did not know are watched too.
+        """
+        self._watch(map(Path, before.keys() - self.hashes.keys()))  # those of a design left out
         self.edited = [Path(p).name for p in before if before[p] != self.hashes.get(p)]
-        if not self.edited:
+        if not (self.edited or more_code):
             self.hashes = dict(before)
         return not self.edited
 
