@@ -1,6 +1,8 @@
 import json
 from typing import TypedDict
 
+import pytest
+
 import turnout as library
 from turnout import Agent, flow, hand_off, tool
 from turnout.cli import show
@@ -56,3 +58,26 @@ async def test_a_new_kind_of_event_is_shown_by_its_declaration_alone(monkeypatch
     await show.command("r")
     steps = capsys.readouterr().out.partition("flow remarking\n")[2]
     assert " ".join(steps.split()) == "remarked on a call remarked on the run Hello"
+
+
+async def test_show_opens_a_shadows_run_by_its_candidates_name(capsys):
+    @tool.write
+    def pay(amount: int) -> None:
+        pytest.fail("A shadow makes no write.")
+
+    @flow
+    async def generous(text: str) -> str:
+        await pay(40)
+        return "Paid."
+
+    design = library.shadow(desk, generous)
+    await design.run("How many?", id="r")
+    await design.finished()
+    await show.command("r")
+    assert "add --shadow generous" in capsys.readouterr().out
+    await show.command("r", shadow="generous")
+    shown = capsys.readouterr().out
+    assert all(said in shown for said in ("Run r of generous", "pay(amount=40)", "Paid."))
+    assert "Wrote" not in shown
+    with pytest.raises(library.TurnoutError, match="It has: generous"):
+        await show.command("r", shadow="other")

@@ -4,6 +4,7 @@ from typing import Literal
 
 from turnout.cli.outcome import labels_of
 from turnout.cli.output import JsonFlag, print_json, say, table
+from turnout.journal.experiments import SHADOW
 from turnout.journal.store import open_journal
 from turnout.text import dollars, one_line, when
 
@@ -25,7 +26,7 @@ async def command(
         status: Only runs with this status.
         name: Only runs of this flow or agent.
         search: Only runs with this text in their id, name, labels, messages, writes or errors.
-        trials: Include studies' trials.
+        trials: Include studies' trials and shadows' runs.
         tenant: Only this tenant's runs.
         label: Only runs with this label, as NAME=VALUE. May be repeated.
         limit: The most to list.
@@ -48,7 +49,7 @@ async def command(
         rows = [
             (
                 run.id,
-                one_line(run.name, 20),
+                one_line(run.name, 20) + " (shadow)" * run.space.startswith(SHADOW),
                 "stopped" if run.status == "running" and not run.owned else run.status,
                 when(run.started),
                 run.usage.get("model_calls", ""),

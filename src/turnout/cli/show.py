@@ -1,26 +1,42 @@
 """`turnout show`"""
 
+import shlex
+
 from turnout.cli.outcome import TenantFlag, next_command, spend_text, usage_text
 from turnout.cli.output import JsonFlag, print_json, say
-from turnout.journal import account
+from turnout.errors import TurnoutError
+from turnout.journal import account, experiments
 from turnout.journal.events import SHOWN
 from turnout.journal.steps import Step, ending, steps, total_usage
-from turnout.journal.store import open_journal
+from turnout.journal.store import Journal, Stored, open_journal
 from turnout.text import one_line, text_of, when
 
 
 async def command(
-    run: str, /, *, full: bool = False, tenant: TenantFlag = None, json: JsonFlag = False
+    run: str,
+    /,
+    *,
+    shadow: str | None = None,
+    full: bool = False,
+    tenant: TenantFlag = None,
+    json: JsonFlag = False,
 ) -> None:
     """Show one run's messages, steps, decisions and cost.
 
     Args:
         run: The run's id.
+        shadow: Show what the candidate of this name did in the run's shadow.
         full: Show inputs and results whole.
     """
     journal = open_journal(create=False)
     stored = await journal.load(run, None, tenant)
-    if account.state(stored.record) == "no_process":  # its process may have died unnoticed
+    shadows = await _shadows(journal, stored)
+    if shadow:
+        if shadow not in shadows:
+            found = f"It has: {', '.join(shadows)}." if shadows else "It has none."
+            raise TurnoutError(f'Run "{run}" has no shadow by "{shadow}". {found}')
+        stored, shadows = shadows[shadow], {}
+    elif account.state(stored.record) == "no_process":  # its process may have died unnoticed
         from turnout.runtime.runs.stuck import report_stuck  # the runtime is slow to import
 
         await report_stuck(journal, stored.record.name)
@@ -37,7 +53,7 @@ async def command(
             record.to_json()
             | {"input": input, "output": output, "reason": stop.get("reason"), "usage": usage}
             | {"findings": stop.get("findings"), "traceback": stop.get("traceback")}
-            | {"conversation": conversation}
+            | {"conversation": conversation, "shadows": [*shadows]}
             | {"steps": [step.to_json() for step in shown]}
             | {"writes": [write.to_json() for write in stored.writes]}
             | {"items": [item.to_json() for item in stored.items]}
@@ -46,6 +62,8 @@ async def command(
     width = 10**7 if full else 90
     status = account.state(record).replace("_", " ")
     say(f"Run {record.id} of {record.name}: {status} ({usage_text(usage, record.seconds)})", "bold")
+    if shadow:
+        say("This ran as a shadow, so none of its writes was made.")
     tenants = [f"tenant {record.tenant}"] if record.tenant else []
     if whose := [*tenants, *map("=".join, record.labels.items())]:
         say(", ".join(whose))
@@ -65,7 +83,7 @@ async def command(
         for place, line in enumerate(_lines(step, remarks.get(step.key, []), width)):
             say(f"{'' if place else step.by:<10} {'  ' * (step.depth + bool(place))}{line}")
     say()
-    writes = map(account.write_text, stored.writes)
+    writes = () if shadow else map(account.write_text, stored.writes)
     for line in [*remarks.get("", []), *account.decisions(stored), *writes]:
         say(line)
     if stop.get("traceback"):
@@ -76,6 +94,15 @@ async def command(
     for item in stored.items:
         if not item.decision and not record.space:
             say(f"  {next_command(item)}")
+    for name in shadows:
+        say(f"{name} ran as its shadow. To see that, add --shadow {shlex.quote(name)}")
+
+
+async def _shadows(journal: Journal, live: Stored) -> dict[str, Stored]:
+    """A shadow's run has the live run's id, so it goes by its candidate's name."""
+    numbers = await journal.read(lambda tx: experiments.shadows_of(tx, [live.record.number]))
+    runs = [await journal.numbered(number) for number in sorted(numbers)]
+    return {each.record.name: each for each in runs}
 
 
 def _nested(shown: list[Step]) -> list[Step]:
