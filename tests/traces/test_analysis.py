@@ -220,3 +220,18 @@ def test_ids_that_the_model_made_up_in_vain_do_not_hide_where_good_ones_come_fro
     lost = [tau(Talk(f"g{n}", "When is it due?", guess), reward=0) for n in range(6)]
     found = analyze(save(tmp_path / "runs.jsonl", *lost, *(tau(renewal(n)) for n in range(10))))
     assert found.advice.headline.startswith("Make it a workflow")
+
+
+def test_the_usage_of_a_whole_conversation_is_shared_among_its_calls(analysed):
+    usage = {"prompt_tokens": 9001, "completion_tokens": 70}
+    found = analysed(chat(renewal(1), usage=usage, model="gpt-4o"))
+    tokens = found.tokens
+    assert (tokens.input, tokens.output, tokens.estimated_runs) == (9001, 70, 0)
+    assert 2900 < tokens.by_call[0] < tokens.by_call[1] < tokens.by_call[2] < 3100
+    assert (found.cost.basis, found.models) == ({"listed": 1}, {"gpt-4o": 1})
+
+
+def test_records_that_continue_each_other_give_their_usage_to_their_own_replies(analysed):
+    said = chat(renewal(1))[0]["messages"]
+    records = [{"messages": said[:n], "usage": {"input_tokens": 100 * n}} for n in (3, 5, 7)]
+    assert analysed(records).tokens.by_call == [300, 500, 700]

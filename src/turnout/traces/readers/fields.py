@@ -6,6 +6,7 @@ import json
 import math
 import re
 from datetime import UTC, datetime
+from itertools import accumulate, pairwise
 from typing import Any
 
 from pydantic_core import from_json, to_jsonable_python
@@ -219,6 +220,19 @@ def usage(value: Any, cost: Any = None) -> Used | None:
     stored = stored or sum(count(details, f"ephemeral_{t}_input_tokens") for t in ("5m", "1h"))
     dollars = number(value.get("cost") if cost is None else cost)
     return (sent, read, stored, written, dollars) if sent or written else None
+
+
+def divided(total: Used, weights: list[tuple[int, int]]) -> list[Used]:
+    """The usage of several calls, shared out by each one's weights of input and of output."""
+
+    def parts(tokens: int, side: int) -> list[int]:
+        ends = [0, *accumulate(weight[side] for weight in weights)]
+        return [tokens * b // ends[-1] - tokens * a // ends[-1] for a, b in pairwise(ends)]
+
+    sent, read, stored, written, cost = total
+    costs = [cost and cost / len(weights)] * len(weights)
+    inputs = parts(sent, 0), parts(read, 0), parts(stored, 0)
+    return [*zip(inputs[0], inputs[1], inputs[2], parts(written, 1), costs, strict=True)]
 
 
 def schemas(tools: Any) -> list[Schema]:

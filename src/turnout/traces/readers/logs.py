@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate, starmap
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnout.models.messages import Json
+from turnout.runtime.engine.limits import CHARACTERS_PER_TOKEN
 from turnout.traces.readers import fields, messages
-from turnout.traces.readers.fields import decoded, first, mapping, text
+from turnout.traces.readers.fields import Used, decoded, first, mapping, text
 from turnout.traces.readers.messages import UNIQUE_ID, Said
 from turnout.traces.readers.spool import Spool
 from turnout.traces.trace import Trace
@@ -74,7 +76,8 @@ def _reply(response: Json, record: Json) -> list[Said]:
     if not response:
         return []
     said = messages.understood(messages.read(response, "assistant"))
-    used = fields.usage(response.get("usage"), first(record, "cost", "response_cost"))
+    counted = response.get("usage") or record.get("usage")
+    used = fields.usage(counted, first(record, "cost", "response_cost"))
     reply = messages.as_one_reply(said)
     reply.name, reply.used = text(response.get("model")), used
     return [reply, *(message for message in said if message.role == "tool")]
@@ -95,6 +98,20 @@ def _marks(said: list[Said], mark: int, salt: int | None) -> array[int]:
             mark = hash((mark, message.role, message.text.strip()))
         marks.append(mark)
     return marks
+
+
+class _About(NamedTuple):
+    """What a record says beside its messages. Only one with no response has the last three."""
+
+    id: str
+    case: str | None
+    passed: bool | None
+    format: str
+    where: str
+    tools: Any
+    cost: float | None = None
+    used: Used | None = None
+    model: str = ""
 
 
 @dataclass(slots=True)
@@ -142,15 +159,17 @@ class Logs:
         salt = start if response or "model" in request else None
         if asked is not None:
             start, salt = self._entries[asked].marks[-1], self._entries[asked].salt
-        about = (
+        about: tuple[Any, ...] = (
             thread or fields.label(record.get("id")) or id or where,
             case or None,
             fields.passed(first(labels, *fields.GRADES)),
-            None if response else fields.number(record.get("cost")),
             _format(request, response, history),
             where,
             first(request, "tools", "functions") or response.get("tools"),
         )
+        if not response:
+            cost, used = fields.number(record.get("cost")), fields.usage(labels.get("usage"))
+            about += cost, used, text(request.get("model"))
         place = self._spool.add((about, list(map(_as_row, said))))
         follows = text((response | request).get("previous_response_id"))
         self._entries[place] = _Entry(
@@ -176,9 +195,10 @@ class Logs:
                 for place in family:
                     del left[place]
                     family += [child for child in children.get(place, ()) if child != root]
-                parts = [self._spool.get(place) for place in family]
+                abouts, rows = zip(*map(self._spool.get, family), strict=True)
                 skips = [0, *(self._entries[place].known for place in family[1:])]
-                yield parts[0][0][5], partial(_trace, parts, skips)
+                about = [*starmap(_About, abouts)]
+                yield about[0].where, partial(_trace, about, rows, skips)
 
     def _link(self) -> None:
         """Give each record the one that it continues, preferring one that nothing continues yet."""
@@ -202,22 +222,38 @@ class Logs:
                 known -= 1
 
 
-def _trace(parts: list[Any], skips: list[int]) -> Trace:
+def _trace(records: list[_About], rows: Sequence[Any], skips: list[int]) -> Trace:
     transcript = messages.Transcript()
-    for (_, said), skip in zip(parts, skips, strict=True):
+    for about, own, skip in zip(records, rows, skips, strict=True):
+        said = [*starmap(Said, own)]
+        if about.used:
+            _share_usage(about.used, said, skip)
         for message in said[skip:]:
-            transcript.add(Said(*message))
-    ids, cases, grades, costs, formats, places, tools = zip(
-        *(part[0] for part in parts), strict=True
-    )
+            if message.role == "assistant":
+                message.name = message.name or about.model
+            transcript.add(message)
     return Trace(
-        ids[0],
+        records[0].id,
         transcript.turns,
         transcript.system,
-        fields.schemas(next(filter(None, tools), None)),
-        case=cases[0],
-        passed=next((grade for grade in reversed(grades) if grade is not None), None),
-        cost=costs[-1],
-        format=formats[-1],
-        source=places[0],
+        fields.schemas(next((about.tools for about in records if about.tools), None)),
+        case=records[0].case,
+        passed=next((each.passed for each in reversed(records) if each.passed is not None), None),
+        cost=records[-1].cost,
+        format=records[-1].format,
+        source=records[0].where,
     )
+
+
+def _share_usage(total: Used, said: list[Said], skip: int) -> None:
+    """Divide a record's tokens among the replies that it adds, unless they have their own."""
+    replies = [n for n in range(skip, len(said)) if said[n].role == "assistant"]
+    if not replies or any(said[n].used for n in replies):
+        return
+    sizes = [1 + len(each.text + repr(each.calls)) // CHARACTERS_PER_TOKEN for each in said]
+    before = [*accumulate(sizes, initial=1)]
+    # What the text does not explain, such as the tools' schemas, is the same in each call.
+    fixed = max(total[0] - sum(before[n] for n in replies), 0) // len(replies)
+    shares = fields.divided(total, [(before[n] + fixed, sizes[n]) for n in replies])
+    for n, used in zip(replies, shares, strict=True):
+        said[n].used = used

@@ -80,17 +80,16 @@ def _model_calls(step: Json, turn: Turn) -> Iterator[Turn]:
         raise ValueError(f"a step stands for over {MOST_CALLS:,} model calls")
     if not calls:
         yield replace(turn, by="code", model="")
+        return
     metrics = mapping(step.get("metrics"))
     stored = count(metrics.get("extra"), "cache_creation_input_tokens", "cache_write_input_tokens")
     sent, cached, written = (
         count(metrics, f"{n}_tokens") for n in ("prompt", "cached", "completion")
     )
-    cost = number(metrics.get("cost_usd"))
-    for place in range(calls):
-        a, b, c, d = ((tokens + place) // calls for tokens in (sent, cached, stored, written))
-        usage = Usage(1, a, b, c, d, cost and cost / calls) if sent or written else None
-        own = turn if place == calls - 1 else replace(turn, text="", calls=[])
-        yield replace(own, usage=usage)
+    total = sent, cached, stored, written, number(metrics.get("cost_usd"))
+    for place, used in enumerate(fields.divided(total, [(1, 1)] * calls), 1):
+        own = turn if place == calls else replace(turn, text="", calls=[])
+        yield replace(own, usage=Usage(1, *used) if sent or written else None)
 
 
 def _words(content: object) -> str:
