@@ -1,5 +1,6 @@
 """What a backtest's report leads with, and how it shows a difference."""
 
+import socket
 from dataclasses import replace
 
 import pytest
@@ -77,3 +78,21 @@ async def test_a_played_customers_faults_are_one_row_of_the_misses(tmp_path):
     path, broken = log_of(tmp_path, talk(0), talk(1)), ScriptedModel(lambda _: "Not JSON.")
     report = await Backtest(path, models=clerk(), customer=broken).run()
     assert [miss["trials"] for miss in report.designs["scripted:model"].misses] == [2]
+
+
+def test_flags_price_the_candidate_and_the_logged_model(tmp_path, turnout, monkeypatch, request):
+    server = socket.create_server(("127.0.0.1", 0))  # a dry run sends it nothing
+    request.addfinalizer(server.close)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.getsockname()[1]}/v1")
+    log = log_of(tmp_path, usage={"prompt_tokens": 1_000_000, "completion_tokens": 100_000})
+    command = "backtest", log, "--model", "chat:own", "--dry-run", "--price"
+    assert "expect about $18.00" in " ".join(turnout(*command, "2,10").stdout.split())
+    assert "is not a price" in turnout(*command, "2", code=2).stderr
+    assert "mean $4.00" in turnout("analyze", log, "--price", "3,10").stdout
+
+
+async def test_a_given_price_stands_for_fees_that_the_log_lacks(tmp_path):
+    log = log_of(tmp_path, usage={"prompt_tokens": 1_000_000, "completion_tokens": 100_000})
+    report = await Backtest(log, models=clerk(), logged_price=Price(3, 10)).run()
+    assert report.designs["logged"].fees == pytest.approx(4)
+    assert "typical rates" not in str(report)

@@ -20,6 +20,7 @@ from turnout.backtest.shapes import defaults, infer
 from turnout.economics.costs import Outcome
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json, Schema
+from turnout.models.prices import Price
 from turnout.runtime.endings import Action, Ending, as_number, equal, names_its_subject
 from turnout.runtime.engine.values import digest
 from turnout.text import text_of, value_of
@@ -107,6 +108,7 @@ class Log:
         reads, writes, hand_offs: The user's corrections, by tool name.
         declared: For each tool that a candidate defines, whether it writes.
         design: Use only this design's runs from a journal.
+        price: What tokens cost, where the log has no fees.
     """
 
     def __init__(
@@ -118,12 +120,14 @@ class Log:
         hand_offs: Collection[str] = (),
         declared: dict[str, bool] | None = None,
         design: str | None = None,
+        price: Price | None = None,
     ) -> None:
         named = [*set(reads), *set(writes), *set(hand_offs)]
         if twice := [name for name, count in Counter(named).items() if count > 1]:
             raise TurnoutError(f"Name {twice[0]} as only one of a read, a write and a hand-off.")
         self.reads, self.writes, self.declared = set(reads), set(writes), declared or {}
         self.reading = read_traces(sources, design=design, hand_offs=hand_offs)
+        self.price = price
         self.tools: dict[str, LoggedTool] = {}
         self.places: dict[str, int] = {}  # of each conversation in the spool, by its id
         self.marks: dict[str, str] = {}  # by which a compiled file names what it learned from
@@ -227,7 +231,7 @@ class Log:
         if output is not None:
             self.outputs += [output][: EXAMPLES - len(self.outputs)]
         last, spoken = trace.turns[-1], trace.model_turns
-        run = measure(trace, ())[0]
+        run = measure(trace, (), self.price)[0]
         record = (
             messages,
             calls,

@@ -77,7 +77,7 @@ def preview(log: Log, entries: Sequence[Entry], trials: int, customer: str | Non
             basis = "At the log's token counts" if log.tokens_counted else "By the text's length"
             yield f"{goes} {basis}, with no caching, expect about {cost}."
         else:
-            yield f"{goes} Its price is not known."
+            yield f"{goes} Its price is not known. --price gives it."
 
 
 def _destination(model: Model | None, text: str) -> str:

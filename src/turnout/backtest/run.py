@@ -25,7 +25,7 @@ from turnout.errors import SetupError
 from turnout.integrations.outside import Outside
 from turnout.integrations.outside.exchange import Roles
 from turnout.journal.store import BACKTESTS, JournalLike, open_journal
-from turnout.models.model import ModelLike, resolve, restore_model
+from turnout.models.model import ModelLike, Price, resolve, restore_model
 from turnout.models.recording import Recording
 from turnout.runtime.agents.agent import Agent
 from turnout.runtime.engine.limits import Limits
@@ -64,6 +64,7 @@ class Backtest:
         compiled: A file from `turnout compile`. Each agent is tried in its compiled form, on the
             conversations that the file did not learn from.
         logged_design: Which design's runs to take from a journal.
+        logged_price: What the logged model's tokens cost, where the log has no fees.
         deps: A function that makes `Context.deps` for each trial.
         limits: For each trial.
         max_dollars: The backtest stops before its model fees could pass this.
@@ -83,6 +84,7 @@ class Backtest:
     cases: int | Collection[str] | None = None
     compiled: str | os.PathLike[str] | None = None
     logged_design: str | None = None
+    logged_price: Price | None = None
     costs: Costs = field(default_factory=Costs)
     deps: Callable[..., Any] | None = None
     limits: Limits | None = None
@@ -197,6 +199,7 @@ class Backtest:
             hand_offs=candidates.roles.hand_offs,
             declared=candidates.declared,
             design=self.logged_design,
+            price=self.logged_price,
         )
         known = {"output": {n for o in log.outputs if isinstance(o, dict) for n in o}}
         known |= {name: {n for e in tool.examples for n in e} for name, tool in log.tools.items()}

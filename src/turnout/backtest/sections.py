@@ -189,15 +189,15 @@ def notes(results: Results) -> Iterator[str]:
     if bases["assumed"]:
         yield (
             f"The log has no cost or known model for {counted(bases['assumed'], 'conversation')}, "
-            "so the logged fees are an estimate at typical rates. For the real ones, give each "
-            'conversation in the log a "cost" in dollars.'
+            "so the logged fees are an estimate at typical rates. For the real ones, pass "
+            '--logged-price, or give each conversation in the log a "cost" in dollars.'
         )
     for name, row in candidates.items():
         own = [trial for trial in trials if trial.row == name]
         if row.fees is None:
             yield (
                 f"{name} has no known price, so the verdict gives it the logged runs' fees. To "
-                "price it, try a design whose model is Model(name, price=Price(input=, output=))."
+                "price it, pass --price, or in Python Model(name, price=Price(input=, output=))."
             )
         if row.approvals:
             yield f"{name}: {counted(row.approvals, 'write')} would have needed an approval."

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from turnout.cli.output import JsonFlag, print_json, show, write_page
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
+from turnout.models.prices import Price
 from turnout.reporting.outputs import PAGE, check_outputs
 from turnout.traces.analysis.analyzer import analyze
 from turnout.traces.analysis.report import document
@@ -20,6 +22,7 @@ def command(
     hand_offs: list[str] | None = None,
     escalated: float | None = None,
     wrong: float | None = None,
+    price: str | None = None,
     full: bool = False,
     html: Path | None = None,
     json: JsonFlag = False,
@@ -37,6 +40,8 @@ def command(
         hand_offs: Tools that pass a request to a person, where the name does not say so.
         escalated: Dollars for a request that a person handles, in the verdict.
         wrong: Dollars for a wrong reply, in the verdict.
+        price: Dollars for a million tokens in and out, as 0.2,0.8, where no fees were recorded.
+            A third and a fourth number price reads and writes of the cache.
         full: Print every row of each table.
         html: Also write the report as a page.
     """
@@ -52,6 +57,7 @@ def command(
         writes=tool_names(writes),
         hand_offs=tool_names(hand_offs),
         costs=Costs(**prices) if prices else None,
+        prices=token_price(price),
     )
     if html:
         write_page(document(found, full=True), html)
@@ -60,3 +66,18 @@ def command(
 
 def tool_names(given: list[str] | None) -> list[str]:
     return [name.strip() for names in given or () for name in names.split(",") if name.strip()]
+
+
+def token_price(given: str | None) -> Price | None:
+    """A flag's value such as `0.2,0.8`, which may go on with the cache's two rates."""
+    if given is None:
+        return None
+    try:
+        rates: list[Any] = [float(rate.strip().removeprefix("$")) for rate in given.split(",")]
+    except ValueError:
+        rates = []
+    if not 2 <= len(rates) <= 4:
+        raise TurnoutError(
+            f'"{given}" is not a price. Give the dollars for a million tokens in and out: 0.2,0.8.'
+        )
+    return Price(*rates)

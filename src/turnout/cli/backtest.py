@@ -13,12 +13,13 @@ from turnout.backtest.report import load as load_backtest
 from turnout.backtest.run import Backtest
 from turnout.backtest.sections import document
 from turnout.backtest.starter import MOST_CASES, write_starter
-from turnout.cli.analyze import tool_names
+from turnout.cli.analyze import token_price, tool_names
 from turnout.cli.output import JsonFlag, confirmed, print_json, say, show, write_page
 from turnout.cli.study_flags import NO_FLAGS, RunFlags
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
 from turnout.integrations.outside import Outside, is_outside_agent
+from turnout.models.model import Model, ModelLike
 from turnout.models.recording import Recording
 from turnout.reporting.outputs import PAGE, check_outputs, csv_of
 from turnout.runtime.engine.threads import run_sync
@@ -30,6 +31,7 @@ from turnout.text import counted, plain
 def command(
     *logs: str,
     model: list[str] | None = None,
+    price: list[str] | None = None,
     design: list[str] | None = None,
     compiled: Path | None = None,
     customer: str | None = None,
@@ -41,6 +43,7 @@ def command(
     sample: int | None = None,
     repeats: int = 1,
     logged_design: str | None = None,
+    logged_price: str | None = None,
     deps: str | None = None,
     escalated: float | None = None,
     wrong: float | None = None,
@@ -65,6 +68,8 @@ def command(
         logs: Files, folders or a journal, in any format that `analyze` reads.
         model: A model to try, as provider:name. Without --design, it gets the log's own
             instructions and tools. Give it again for several.
+        price: Dollars for a million tokens in and out, as 0.2,0.8, for a model of your own. Give
+            one for each --model, in the same order.
         design: A flow or an agent to try, as file.py:name. Pydantic AI, OpenAI Agents and LangGraph
             agents are taken as they are. Give it again for several.
         compiled: A file from `turnout compile`. The agent is tried in that form, on the
@@ -78,6 +83,7 @@ def command(
         sample: Try only this many conversations, drawn at random.
         repeats: How often each candidate goes through each conversation.
         logged_design: Use only this design's runs from a journal.
+        logged_price: The price of the logged model, in the same form, where the log has no fees.
         deps: A function that makes each trial's deps, as file.py:name.
         escalated: Dollars for a request that a person handles.
         wrong: Dollars for a wrong reply.
@@ -95,7 +101,8 @@ def command(
     outputs = (html, PAGE), (csv, csv_of("trials", TRIAL_COLUMNS))
     check_outputs(*outputs, uses=[flags.record, flags.replay])
     if stored:
-        if logs[1:] or model or design or {escalated, wrong, margin} != {None}:
+        priced = price or {logged_price, escalated, wrong, margin} != {None}
+        if logs[1:] or model or design or priced:
             raise TurnoutError("--stored takes one backtest's id, and prints it as it was run.")
         return _print(run_sync(load_backtest(*logs)), full, html, csv, json)
     prices = {n: p for n, p in (("escalated", escalated), ("wrong", wrong)) if p is not None}
@@ -104,7 +111,7 @@ def command(
     backtest = Backtest(
         logs,
         designs,
-        models=model or (),
+        models=_models(model or [], price or []),
         customer=customer,
         live_reads=live_reads,
         reads=tool_names(reads),
@@ -114,6 +121,7 @@ def command(
         cases=sample,
         compiled=compiled,
         logged_design=logged_design,
+        logged_price=token_price(logged_price),
         costs=Costs(**prices),
         deps=make_deps,
         repeats=repeats,
@@ -152,6 +160,14 @@ def _print(
         report.write_csv(csv)
     print_json(report.to_json()) if json else show(document(report), full=full)
     return 0
+
+
+def _models(names: list[str], prices: list[str]) -> list[ModelLike]:
+    if not prices:
+        return [*names]
+    if len(prices) != len(names):
+        raise TurnoutError("Give one --price for each --model, in the same order.")
+    return [Model(name, price=token_price(each)) for name, each in zip(names, prices, strict=True)]
 
 
 def _designs(targets: list[str]) -> dict[str, Any]:

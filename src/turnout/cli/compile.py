@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from turnout.cli.analyze import tool_names
+from turnout.cli.analyze import token_price, tool_names
 from turnout.cli.output import JsonFlag, print_json, say, show
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json
@@ -26,6 +26,7 @@ def command(
     agent: str | None = None,
     reads: list[str] | None = None,
     writes: list[str] | None = None,
+    price: str | None = None,
     all_cases: bool = False,
     before_verification: bool = False,
     check: bool = False,
@@ -40,6 +41,7 @@ def command(
         agent: Which of several agents to compile. By default, the one that calls most tools.
         reads: Tools that only read, where the name misleads. Repeat it, or use commas.
         writes: Tools that change something, where the name misleads.
+        price: Dollars for a million tokens in and out, as 0.2,0.8, in place of the list price.
         all_cases: Learn from every case, and hold none back for a backtest.
         before_verification: Allow rules that read an id from a message although the agent always
             verified the customer first.
@@ -59,6 +61,7 @@ def command(
         agent=agent,
         reads=tool_names(reads),
         writes=tool_names(writes),
+        prices=token_price(price),
         hold_back=not all_cases,
         before_verification=before_verification,
     )

@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 
 from turnout.economics.costs import Costs
+from turnout.models.prices import Price
 from turnout.traces.analysis.limits import LimitTally
 from turnout.traces.analysis.outcomes import compare, name_cases, outcomes, passes_in_a_row
 from turnout.traces.analysis.paths import paths
@@ -28,6 +29,7 @@ def analyze(
     writes: Collection[str] = (),
     hand_offs: Collection[str] = (),
     costs: Costs | None = None,
+    prices: Price | None = None,
 ) -> Analysis:
     """Measure the runs in files, folders and journals.
 
@@ -37,6 +39,7 @@ def analyze(
         writes: Tools that change something, where the name misleads.
         hand_offs: Tools that pass a request to a person, where the name does not say so.
         costs: For the verdict. By default a study's own, or else `Costs()`.
+        prices: What tokens cost where no fees were recorded, in place of the model's list price.
     """
     reading = read_traces(sources, design=design, hand_offs=hand_offs, grades=True)
 
@@ -52,7 +55,7 @@ def analyze(
     known: dict[tuple[str, ...], tuple[str, ...]] = {}  # runs on one path share its memory
     for trace in reading:
         path = trace.path
-        run, sizes, fees = measure(trace, known.setdefault(path, path))
+        run, sizes, fees = measure(trace, known.setdefault(path, path), prices)
         runs.append(run)
         tools.add(trace)
         limits.add(trace, fees)

@@ -276,11 +276,13 @@ def _spend(found: Analysis, most: int) -> Iterator[Block]:
         yield Table(["highest fees", "model calls", "outcome", "where"], rows)
     guesses = {
         f"tokens at {CHARACTERS_PER_TOKEN} characters each": tokens.estimated_runs,
+        "fees at the price given": cost.basis.get("given"),
         "fees at the model's list price": cost.basis.get("listed"),
         f"fees at ${ASSUMED.input:g} and ${ASSUMED.output:g} a million": cost.basis.get("assumed"),
     }
     if said := [f"{what} ({counted(runs, 'run')})" for what, runs in guesses.items() if runs]:
-        yield f"Not recorded, so estimated: {'; '.join(said)}."
+        fix = " --price gives your model's rates." if cost.basis.get("assumed") else ""
+        yield f"Not recorded, so estimated: {'; '.join(said)}.{fix}"
 
 
 def _advice(found: Analysis, most: int) -> Iterator[Block]:

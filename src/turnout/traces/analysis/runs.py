@@ -11,7 +11,7 @@ from turnout.models.prices import ASSUMED, Price, listed_price
 from turnout.traces.tokens import Size, overhead, sizes
 from turnout.traces.trace import Trace
 
-Basis = Literal["recorded", "listed", "assumed"]
+Basis = Literal["recorded", "given", "listed", "assumed"]
 
 
 @dataclass(slots=True)
@@ -40,15 +40,20 @@ class MeasuredRun:
     regression: bool
 
 
-def measure(trace: Trace, path: tuple[str, ...]) -> tuple[MeasuredRun, list[Size], list[float]]:
-    """The run's numbers, and the size and the dollars of each of its model calls."""
+def measure(
+    trace: Trace, path: tuple[str, ...], given: Price | None
+) -> tuple[MeasuredRun, list[Size], list[float]]:
+    """The run's numbers, and the size and the dollars of each of its model calls.
+
+    Fees that were not recorded are worked out at the given price, or else at the model's own.
+    """
     spoken, fixed = trace.model_turns, overhead(trace)
     found = sizes(trace, fixed)
     fees, counted, listed = [], True, True
     all_sent = all_written = cached = 0
     model = spoken[-1].model if spoken else ""  # a log's history does not name its model
     for turn, (sent, written, _) in zip(spoken, found, strict=True):
-        price = _listed(turn.model or model) if trace.cost is None else None
+        price = given or (_listed(turn.model or model) if trace.cost is None else None)
         listed, price = listed and price is not None, price or ASSUMED
         all_sent, all_written = all_sent + sent, all_written + written
         if turn.usage and turn.usage.input_tokens:
@@ -60,6 +65,7 @@ def measure(trace: Trace, path: tuple[str, ...]) -> tuple[MeasuredRun, list[Size
     total = sum(fees)
     if trace.cost is not None and total:
         fees = [fee * trace.cost / total for fee in fees]
+    priced: Basis = "given" if given else "listed" if listed and spoken else "assumed"
     run = MeasuredRun(
         trace.id,
         trace.source,
@@ -72,7 +78,7 @@ def measure(trace: Trace, path: tuple[str, ...]) -> tuple[MeasuredRun, list[Size
         path,
         len(spoken),
         total if trace.cost is None else trace.cost,
-        "recorded" if trace.cost is not None else "listed" if listed and spoken else "assumed",
+        priced if trace.cost is None else "recorded",
         all_sent,
         all_written,
         cached,

@@ -50,7 +50,7 @@ class CostlyRun:
 
 @dataclass
 class FeeSpread:
-    """Model fees in dollars. `basis` counts the runs priced as recorded, listed and assumed."""
+    """Model fees in dollars. `basis` counts the runs by where their price comes from."""
 
     total: float
     mean: float
