@@ -58,3 +58,26 @@ def test_a_request_whose_sequel_is_broken_is_refused(tmp_path):
 def test_a_session_whose_first_line_is_broken_is_refused(tmp_path):
     asked, answer = ({"sessionId": "s", "type": m["role"], "message": m} for m in (HI, BYE))
     assert read(tmp_path, json.dumps(asked)[:-4], answer, WHOLE) == ["whole"]
+
+
+def test_an_indented_stray_line_costs_none_of_the_lines_after_it(tmp_path):
+    assert read(tmp_path, WHOLE, '  File "agent.py", line 3', WHOLE | {"id": "next"}) == [
+        "whole",
+        "next",
+    ]
+
+
+def test_the_messages_left_in_a_line_that_lost_its_start_are_no_run(tmp_path):
+    line = json.dumps({"messages": [HI, BYE, HI, BYE]})
+    assert read(tmp_path, line[line.index("}") + 2 :], WHOLE) == ["whole"]
+
+
+def test_a_session_with_a_line_that_lost_its_start_is_refused(tmp_path):
+    asked, answer = ({"sessionId": "s", "type": m["role"], "message": m} for m in (HI, BYE))
+    assert read(tmp_path, asked, json.dumps(answer)[22:], answer, WHOLE) == ["whole"]
+
+
+def test_json_in_a_field_that_was_cut_short_refuses_its_run(tmp_path):
+    cut = span("a", 2) | {"attributes": '{"gen_ai.operation.name": "ch'}
+    asks = {"messages": [HI, {"role": "assistant", "tool_calls": '[{"id": "c1", "func'}]}
+    assert read(tmp_path, span("a", 1), cut, asks, WHOLE) == ["whole"]

@@ -276,7 +276,8 @@ class Reading:
         self._spans.damaged.update(traces, map(hex_id, traces))
         self._lost_sessions.update(sessions)
         self._lost_results.update(*named.values())
-        if not what.startswith("not "):
+        is_tail = unread.count("}") > unread.count("{")  # of a line whose start is lost
+        if is_tail or not what.startswith("not "):
             self._sessions.lose_a_line()
             self._lost_a_message = True
             if not traces or _BATCH.search(unread):

@@ -70,6 +70,9 @@ class _Scanner:
                 indent = re.split(r"\S", gap.rpartition("\n")[2])[0]
             if "[" in gap or "]" in gap:
                 depth, item = depth + gap.count("[") - gap.count("]"), 0
+                if depth < 0:
+                    self.complain(f"{self.name}:{self.line}", "a list ends that never began")
+                depth = max(depth, 0)
                 yield self.name, END_OF_LIST
             if self.at == len(self.text):
                 if depth > 0 and not damaged:
@@ -84,8 +87,7 @@ class _Scanner:
                 self.complain(where, f"one JSON value is over {most}; write a run on each line")
                 return
             except (ValueError, RecursionError) as error:
-                why, following = self._explain(error), re.compile(rf"\n{indent}(?=[^\s\]}}])")
-                self.complain(where, why, self._skip_to(following))
+                self.complain(where, self._explain(error), self._skip(len(indent)))
                 faults, damaged = faults + 1, True
             else:
                 faults = 0
@@ -156,8 +158,9 @@ class _Scanner:
         line = self.line + self.text.count("\n", self.at, error.pos)
         return f"broken JSON ({error.msg.removesuffix(' at').lower()} at line {line})"
 
-    def _skip_to(self, start: re.Pattern[str]) -> str:
-        """Go to the next line that is indented as the broken value was. Returns what it passed."""
+    def _skip(self, indent: int) -> str:
+        """Go to the next line that is indented no further than this. Returns what it passed."""
+        start = re.compile(rf"\n[ \t]{{0,{indent}}}(?=[^\s\]}}])")
         passed = io.StringIO()
 
         def pass_to(end: int) -> None:
@@ -166,7 +169,7 @@ class _Scanner:
             self._move(end)
 
         while not (found := start.search(self.text, self.at)):
-            pass_to(max(self.at, len(self.text) - len(start.pattern)))
+            pass_to(max(self.at, len(self.text) - indent - 2))
             if not self._more():
                 break
         pass_to(found.start() if found else len(self.text))

@@ -260,7 +260,8 @@ def _parts(content: Any, calls: list[Asked], said: list[Said]) -> str:
 
 
 def _asked(call: Any) -> Asked:
-    call = call if type(call) is dict else mapping(call)
+    if type(call) is not dict and not (call := mapping(call)):
+        raise ValueError("a tool call is not a JSON object")
     body = call.get("function") or call.get("custom") or call
     name = text(body.get("name") or first(body, "name", "toolName"))
     given = body.get("arguments") or first(body, "arguments", "args", "input")

@@ -17,6 +17,8 @@ def read(session: Json) -> Trace:
     transcript = messages.Transcript()
     for event in listed(session["events"]):
         author, content = text(event["author"]), mapping(event.get("content"))
+        if event.get("content") and not content:
+            raise ValueError("an event's content is not a JSON object")
         # A streamed reply is stored again whole, and some events only change the state.
         if event.get("partial") or not content.get("parts"):
             continue

@@ -33,9 +33,15 @@ def unwrap(record: Json) -> list[Any] | None:
         return None
     found = []
     for resource in listed(first(record, *_RESOURCES)):
-        for scope in listed(first(resource, *_SCOPES)):
-            found += listed(first(scope, "spans", "logRecords", "log_records"))
+        for scope in listed(first(_object(resource), *_SCOPES)):
+            found += listed(first(_object(scope), "spans", "logRecords", "log_records"))
     return found
+
+
+def _object(value: Any) -> Json:
+    if value and not isinstance(value, dict):
+        raise ValueError("a span's attributes, or a batch of spans, are not a JSON object")
+    return value or {}
 
 
 def matches(record: Json) -> bool:
@@ -136,7 +142,7 @@ def _attributes(given: Any) -> Json:
         except (KeyError, TypeError):  # a value is missing, or is bare as in Jaeger's tags
             return {str(pair["key"]): _value(pair.get("value")) for pair in given}
         return flat
-    for key, value in mapping(given).items():
+    for key, value in _object(given).items():
         if isinstance(value, dict) and "." not in key:
             flat |= _flattened(key, value)
         else:
