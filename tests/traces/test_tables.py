@@ -113,3 +113,15 @@ def test_parquet_that_unpacks_out_of_all_proportion_is_refused(tmp_path, monkeyp
     )
     with pytest.raises(TurnoutError, match="unpacks to over"):
         analyze(tmp_path)
+
+
+def test_labels_are_read_as_a_spreadsheet_saves_them_and_an_unclear_cost_is_refused(tmp_path):
+    [record] = chat(renewal(1))
+    row = {"messages": json.dumps(record["messages"]), "id": "7.0", "passed": "Yes"}
+    row["usage"] = "{'prompt_tokens': 900}"
+    pandas.DataFrame([row | {"cost": c} for c in ("$0.03", "0,03")]).to_csv(tmp_path / "a.csv")
+    reading = read_traces(tmp_path)
+    [trace] = reading
+    assert (trace.id, trace.passed, trace.cost) == ("7", True, 0.03)
+    assert sum(turn.usage.input_tokens for turn in trace.model_turns) == 900
+    assert '"cost" is 0,03' in reading.problems[0].what

@@ -138,9 +138,9 @@ def count(record: Any, *names: str) -> int:
 
 
 def passed(value: Any) -> bool | None:
-    """A grade: true or false, or a reward of which only full marks pass."""
+    """A grade: true or false, yes or no, or a reward of which only full marks pass."""
     if isinstance(value, str):
-        value = {"true": 1, "false": 0}.get(value.strip().lower(), value)
+        value = {"true": 1, "false": 0, "yes": 1, "no": 0}.get(value.strip().lower(), value)
     try:
         reward = float(value)
     except (TypeError, ValueError, OverflowError):

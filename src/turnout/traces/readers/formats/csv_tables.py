@@ -23,7 +23,7 @@ _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 # The columns that hold lists and objects. pandas writes those as Python, not as JSON.
 _NESTED = re.compile(
     r"(.*[._])?(messages|tools|events|attributes|metadata|conversations|inputs|outputs|extra)"
-    r"|attributes\.\w+|status|context"
+    r"|attributes\.\w+|status|context|usage"
 )
 
 
@@ -78,6 +78,10 @@ def _cell(name: str, cell: str) -> Any:
         raise ValueError(f'"{name}" was rounded to {cell}. {again}')
     if name in _STARTS and not fields.moment(cell) and cell.strip("0."):
         raise ValueError(f'"{name}" is {cell[:40]}, which is not an ISO 8601 time. {again}')
+    if name == "cost" and fields.number(cell := cell.removeprefix("$")) is None:
+        raise ValueError(f'"cost" is {cell[:40]}. Write dollars as a plain number, such as 0.03')
+    if name in ("id", *fields.CASES) and re.fullmatch(r"\d+\.0", cell):  # in a column with blanks
+        return cell.removesuffix(".0")
     if not (_NESTED.fullmatch(name) and cell[0] in "[{"):
         return cell
     if not isinstance(value := fields.decoded(cell), str):

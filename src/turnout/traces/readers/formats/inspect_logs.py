@@ -24,7 +24,7 @@ from turnout.traces.trace import Trace
 
 _ZSTANDARD = 93  # the number that zip gives to this compression
 _ATTACHMENT = "attachment://"
-_LETTERS = {"C": 1, "I": 0, "P": 0.5, "N": 0, "yes": 1, "no": 0}
+_LETTERS = {"C": 1, "I": 0, "P": 0.5, "N": 0}
 
 
 def unwrap(log: Json) -> list[Any] | None:
