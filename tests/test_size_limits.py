@@ -9,6 +9,7 @@ import sys
 import zipfile
 from dataclasses import replace
 
+import openpyxl
 import pytest
 
 from turnout import Agent, Attachment, Case, Judge, Study, TurnoutError, analyze, tool
@@ -38,6 +39,14 @@ async def test_a_small_workbook_that_unpacks_past_200_mb_is_refused(tmp_path):
         sheet.writelines([b" " * 10**6] * 201)
     with pytest.raises(TurnoutError, match="over 200 MB"):
         await replace(STUDY, cases=path).run()
+
+
+async def test_a_sheet_whose_stray_cell_takes_it_past_ten_million_cells_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["J1000001"] = "stray"
+    book.save(tmp_path / "cases.xlsx")
+    with pytest.raises(TurnoutError, match="over 10,000,000 cells"):
+        await replace(STUDY, cases=tmp_path / "cases.xlsx").run()
 
 
 @pytest.mark.parametrize("depth", [51, 100_000])

@@ -238,3 +238,10 @@ async def test_a_number_that_could_be_read_two_ways_is_not_graded_wrong():
     study = Study({"a": lambda input: 1.25}, [Case(input="x", expected="1,250")], repeats=1)
     report = await study.run()
     assert report.designs["a"].unscored == 1 and "no plain number" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("value", ["!!bool maybe", '!!float ""', "!!timestamp soon"])
+def test_a_yaml_value_that_does_not_fit_its_tag_is_refused(value, tmp_path):
+    (tmp_path / "cases.yaml").write_text(f"- input: {value}")
+    with pytest.raises(TurnoutError, match="does not fit its !!tag"):
+        read_cases(tmp_path / "cases.yaml")

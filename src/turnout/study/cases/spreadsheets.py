@@ -22,6 +22,7 @@ from turnout.study.cases.rows import (
 )
 
 Lines = Iterable[tuple[int, list[str]]]
+MOST_CELLS = 10_000_000  # of a sheet, up to its last row and column
 _TITLE_ROWS = 30  # how far down the header may stand
 
 
@@ -77,6 +78,12 @@ def from_workbook(name: str, data: bytes, wanted: set[str]) -> FileTable:
             if sheet.visible == SheetVisibleEnum.Visible:
                 merges = b"opendocument" not in data[:100]  # calamine has none for .ods
                 found = book.get_sheet_by_name(sheet.name, load_merged_cells=merges)
+                last_row, last_column = (n + 1 for n in found.end or (0, 0))
+                if last_row * last_column > MOST_CELLS:
+                    raise TurnoutError(
+                        f"{name} reaches to row {last_row:,} and column {last_column:,}, which is "
+                        f"over {MOST_CELLS:,} cells. Clear any stray cell outside the table."
+                    )
                 rows = found.to_python(skip_empty_area=False)
                 # A cell that is merged down several rows belongs to each of them.
                 for (top, column), (bottom, _) in found.merged_cell_ranges if merges else ():

@@ -50,6 +50,8 @@ def yaml_values(name: str, text: str) -> list[Any]:
         raise TurnoutError(
             f"{name}, line {number} is not valid YAML: {error.problem}. {fix}"
         ) from None
+    except (LookupError, AttributeError):  # as PyYAML fails on `!!bool maybe`
+        raise TurnoutError(f"{name} has a value that does not fit its !!tag. Mend it.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise TurnoutError(f"{name} is not valid YAML: {' '.join(str(error).split())}.") from None
 
