@@ -13,7 +13,7 @@ from turnout.errors import SetupError, TurnoutError
 from turnout.journal.database import JournalError
 from turnout.journal.events import Resumed
 from turnout.journal.items import Notice
-from turnout.journal.lease import Lease, LeaseLost
+from turnout.journal.lease import Lease, LeaseLost, heart
 from turnout.journal.records import RunRecord
 from turnout.journal.steps import total_usage
 from turnout.journal.store import InMemory, Journal, Stored
@@ -26,6 +26,7 @@ from turnout.runtime.engine.run import Exchange, Options, Run, log
 from turnout.runtime.engine.scope import Scope
 from turnout.runtime.engine.threads import abandon
 from turnout.runtime.runs import suspended
+from turnout.runtime.runs.collector import pace_collector
 from turnout.runtime.runs.conversation import Conversation, exchange_key
 from turnout.runtime.runs.finish import answer_to, ended_before, give_message_to_person, put_away
 from turnout.runtime.runs.notices import notify
@@ -70,6 +71,7 @@ class Execution:
         run, design, conversation = self.run, self.design, self.conversation
         on_person = person_callback(run.options, design)
         notice = Notice.OWED if on_person else Notice.GIVEN if design else Notice.UNCLAIMED
+        pace_collector(len(heart.leases))
         try:
             if design and not run.record.version:  # it was queued, or is older than versions
                 run.record.version = design.version
@@ -92,6 +94,7 @@ class Execution:
         finally:
             run.closed = True
             run.lease.drop()
+            pace_collector(len(heart.leases))
         if design:
             design.stopped(run)
         if self._is_suspended:
