@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from collections.abc import Awaitable, Callable
 from typing import NoReturn, TypeVar
 
@@ -19,7 +20,8 @@ class Budget:
     """What a call has used of its own `limits`. `tightest` also has those of the calls around."""
 
     def __init__(self, run: Run, call: ActiveCall, limits: Limits, around: Limits) -> None:
-        self._run, self.call = run, call
+        self._run = run
+        self.call: ActiveCall = weakref.proxy(call)  # so that a finished run is freed at once
         self.limits, self.tightest = limits, limits.within(around)
         # Model calls count when they start, so that concurrent branches cannot overdraw.
         self.turns = run.replay.calls[call.key]

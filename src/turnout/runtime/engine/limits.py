@@ -140,7 +140,7 @@ class LoopGuard:
         self._same: dict[Hashable, tuple[int, int]] = {}  # the last result's hash, and how often
         self._writes: set[Hashable] = set()
         self._final: set[Hashable] = set()
-        self._failures: Counter[str] = Counter()
+        self._failures: dict[str, int] = {}
 
     def before(self, tool: str, call: Hashable) -> str | None:
         """The reason to stop rather than make this call, if there is one."""
@@ -170,9 +170,11 @@ class LoopGuard:
 
     def after_turn(self, failed: Iterable[str], worked: Iterable[str]) -> str | None:
         """The tool that has now failed too many turns in a row, if there is one."""
-        self._failures.update(set(failed))
+        for tool in set(failed):
+            self._failures[tool] = self._failures.get(tool, 0) + 1
         for tool in worked:
-            del self._failures[tool]
-        return next(
-            (t for t, count in self._failures.items() if count >= self._most_failures), None
-        )
+            self._failures.pop(tool, None)
+        for tool, count in self._failures.items():
+            if count >= self._most_failures:
+                return tool
+        return None

@@ -15,6 +15,7 @@ from turnout.models.messages import (
     ProviderError,
     Reply,
     Request,
+    Schema,
     Usage,
 )
 from turnout.models.model import Model, ModelLike, default_model, resolve, restore_model
@@ -134,10 +135,20 @@ def _take_turn(caller: Scope) -> None:
 
 def most_tokens(request: Request) -> int:
     """A high estimate: two bytes to a token, where English takes about four."""
-    schemas = [*request.tools, *filter(None, [request.output])]
-    parts: list[object] = [request.system, *([s.description, s.schema] for s in schemas)]
-    parts += [message.to_json() for message in request.messages]
-    return sum(len(as_text(part).encode()) for part in parts) // 2
+    parts: list[Message | Schema] = [
+        *request.tools,
+        *filter(None, [request.output]),
+        *request.messages,
+    ]
+    return (len(as_text(request.system).encode()) + sum(map(_bytes_in, parts))) // 2
+
+
+def _bytes_in(part: Message | Schema) -> int:
+    """Worked out once, since a loop sends its tools and its messages again on every turn."""
+    if "bytes" not in part.encoded:
+        data = part.to_json() if isinstance(part, Message) else [part.description, part.schema]
+        part.encoded["bytes"] = len(as_text(data).encode())
+    return int(part.encoded["bytes"])
 
 
 async def _complete(

@@ -107,7 +107,6 @@ class Run:
         self.items = {item.id: item for item in stored.items}
         self.replay = Replay(stored.events)
         self.failures = Failures(stored.events)
-        self.write_history = WriteHistory(stored.events)
         self.stopwatch = Stopwatch(self.replay.clock)
         self.default_turns = DefaultTurns(self.replay.calls[""])
         for event in self.replay.opened.values():
@@ -120,6 +119,10 @@ class Run:
         self.wrote = bool(self.replay.intents)
         self.halt: Halt | None = None  # why it has stopped
         self.closed = False  # it has been put away, and takes no more events
+
+    @cached_property
+    def write_history(self) -> WriteHistory:
+        return WriteHistory(self.events)
 
     @cached_property
     def branches(self) -> Branches:

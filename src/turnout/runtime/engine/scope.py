@@ -153,7 +153,7 @@ class Scope:
 
     @property
     def _own_budget(self) -> Budget | None:
-        return self.budgets[-1] if self.budgets and self.budgets[-1].call is self else None
+        return self.budgets[-1] if self.budgets and self.budgets[-1].call == self else None
 
     def limit(self, limits: Limits | None) -> None:
         if limits is not None and limits is not UNSET:

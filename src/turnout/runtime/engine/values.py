@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
@@ -19,12 +18,13 @@ from pydantic_core import to_jsonable_python
 from turnout import secrets
 from turnout.errors import SetupError
 from turnout.secrets import STARS
+from turnout.text import json_writer
 
 _SECRETS = (SecretStr, SecretBytes, Secret)
 _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 PLAIN = (str, int, bool, type(None))
-_sorted_json = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
-_readable_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_sorted_json = json_writer(sort_keys=True)
+_readable_json = json_writer(ensure_ascii=False)
 
 
 class Unstorable(Exception):

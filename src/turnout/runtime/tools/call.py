@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -206,8 +207,11 @@ async def _within_time(tool: AnyTool, scope: Scope, arguments: Json) -> Any:
     scope.forbid_writes(f"the read {tool.name}")
     seconds = tool.seconds(scope.limits)
     call = body_task(tool.function.call(arguments, scope), READ_BODY)
+    deadline = time.monotonic() + seconds
     try:
-        await asyncio.wait([call], timeout=seconds)
+        await asyncio.sleep(0)  # a read that has nothing to wait for needs no timer
+        if not call.done():
+            await asyncio.wait([call], timeout=deadline - time.monotonic())
     finally:
         if late := not call.done():
             call.cancel()

@@ -10,6 +10,7 @@ do not, the run starts over without the guess.
 from __future__ import annotations
 
 import asyncio
+import weakref
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -43,7 +44,7 @@ class Renames:
     """Pairs the new calls that are waiting with recorded calls that the code has not made."""
 
     def __init__(self, replay: RecordedCalls) -> None:
-        self._replay = replay
+        self._replay: RecordedCalls = weakref.proxy(replay)  # which holds this in turn
         self.waiting: list[NewCall] = []
         self.guessed: set[str] = set()
 
