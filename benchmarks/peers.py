@@ -46,10 +46,12 @@ AT_ONCE = "--latency 200 --concurrent"
 # A load: the kind of script, its arguments, and its contenders.
 LOADS = {
     "8 turns": ("agent", "--turns 8 --runs 30", [*EVERYONE, *WIRES, "turnout stream", *STREAMS]),
+    "5 turns": ("agent", "--turns 5 --runs 45", ["turnout", "agno"]),
+    "20 turns": ("agent", "--turns 20 --runs 12", ["turnout", "agno"]),
     "50 turns": ("agent", "--turns 50 --runs 4", EVERYONE),
     "priced": ("agent", "--turns 8 --runs 30 --model gpt-4o-mini", ["turnout", "agno"]),
     # The other peers are slower than Agno at this, and would take minutes.
-    "500 at once": ("agent", f"{AT_ONCE} --turns 8 --runs 500", ["turnout", "agno", "floor"]),
+    "500 at once": ("agent", f"{AT_ONCE} --turns 8 --runs 500", ["turnout", *OLD, "agno"]),
     "500, 2 turns": ("agent", f"{AT_ONCE} --turns 2 --runs 500", ["turnout"]),
     "5,000, 2 turns": ("agent", f"{AT_ONCE} --turns 2 --runs 5000", ["turnout"]),
     "steps": ("steps", "--runs 200", ["turnout", "turnout async", *OLD, "langgraph", "dbos"]),
@@ -82,7 +84,9 @@ STORED, TRIAL = "stored_bytes_per_run", "cpu_ms_per_trial"
 
 # The peer's figure is to be at least so many times ours.
 AGAINST_PEERS = [
+    Row("CPU ms a model call, 5 turns", "5 turns", CALL, ["agno"], 4.5),
     Row("CPU ms a model call, 8 turns", "8 turns", CALL, PEERS, 4.5),
+    Row("CPU ms a model call, 20 turns", "20 turns", CALL, ["agno"], 6),
     Row("CPU ms a model call, 50 turns", "50 turns", CALL, PEERS, 6),
     Row("8 turns, against a journal", "8 turns", CALL, JOURNALED, 10),
     Row("50 turns, against a journal", "50 turns", CALL, JOURNALED, 10),
@@ -107,6 +111,8 @@ AGAINST_ITSELF = [
         1.3,
         their_load="500, 2 turns",
     ),
+    Row("500 runs at once, CPU ms a call", "500 at once", CALL, OLD, 1),
+    Row("500 runs at once, wall s", "500 at once", "wall_s", OLD, 1),
     Row("CPU s to a first run", "8 turns", START, OLD, 1),
     Row("bytes stored, 50 turns", "50 turns", STORED, OLD, 1),
     Row("CPU ms a trial, 200 x 8", "study", TRIAL, OLD, 1),
