@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from operator import methodcaller
 from typing import Any, Protocol, TypeAlias
@@ -31,7 +31,7 @@ CAP_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 class Provider(Protocol):
     """What `connect(model)` returns, in each provider's module. It may also have a `check()`."""
 
-    async def send(self, request: Request, on_text: OnText | None) -> Reply:
+    def send(self, request: Request, on_text: OnText | None) -> Awaitable[Reply]:
         """Get one reply. The model then adds its name, the time, and a cost left as None."""
         ...
 

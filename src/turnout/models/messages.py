@@ -134,6 +134,14 @@ class Request:
     tools: Sequence[Schema] = ()
     output: Schema | None = None  # None asks for plain text
     examples: int = 0  # how many of the first messages are worked examples
+    # Shared by the turns of one loop, so that a provider encodes all but the messages only once.
+    encoded: dict[Any, Any] | None = field(default=None, init=False, repr=False, compare=False)
+
+    def with_messages(self, messages: Sequence[Message]) -> Request:
+        """The same request, for a later turn."""
+        later = Request(self.system, messages, self.tools, self.output, self.examples)
+        later.encoded = self.encoded = self.encoded or {}
+        return later
 
 
 @dataclass(slots=True)

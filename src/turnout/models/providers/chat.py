@@ -183,16 +183,16 @@ class Chat(Wire):
     def alternating(self, messages: Sequence[Message]) -> list[Message]:
         """Many chat templates refuse two user turns in a row, as after a reply that was cut."""
         turns: list[Message] = []
-        last = ""
         for message in messages:
-            if message.role == "user" and last == "user":
+            if message.role != "user" or not turns:
+                turns.append(message)
+            elif turns[-1].role == "user":
                 text, files = f"{turns[-1].text}\n\n{message.text}", turns[-1].attachments
                 turns[-1] = Message("user", text, attachments=files + message.attachments)
-            elif message.role == "user" and last == "tool" and not self.quirks.user_after_tool:
+            elif turns[-1].role == "tool" and not self.quirks.user_after_tool:
                 turns += Message("assistant", "OK."), message
             else:
                 turns.append(message)
-            last = message.role
         return turns
 
     def message(self, message: Message) -> list[Json]:

@@ -101,6 +101,13 @@ class Wire(ABC):
 
     def body(self, request: Request, stream: bool, cap: int | None = None) -> bytes:
         """The request's bytes. A `cap` takes the place of the model's own."""
+        known = {} if request.encoded is None else request.encoded
+        if (key := (self, stream, cap)) not in known:
+            known[key] = self._opening(request, stream, cap)
+        return b"%b%b]}" % (known[key], b",".join(self.turns(request)))
+
+    def _opening(self, request: Request, stream: bool, cap: int | None) -> bytes:
+        """The body up to its first message."""
         model = self.model
         ours = self.fields(request, stream, cap or model.output_limit)
         fields = merged({"model": model.id}, ours)
@@ -118,16 +125,15 @@ class Wire(ABC):
         parts = [dump(fields)[:-1]]
         if tools:
             parts += b',"tools":[', b",".join(tools), b"]"
-        parts += b',"%b":[' % self.messages_field.encode(), b",".join(self.turns(request)), b"]}"
-        return b"".join(parts)
+        return b"".join([*parts, b',"%b":[' % self.messages_field.encode()])
 
     def check(self) -> None:
         self._destination()
         self.body(Request("", ()), False)
 
-    async def send(self, request: Request, on_text: OnText | None) -> Reply:
+    def send(self, request: Request, on_text: OnText | None) -> Awaitable[Reply]:
         address, call = self._destination()[1], _Call(self, request, on_text)
-        return await persist(call.attempt, on_text, self.model, address, call.mend)
+        return persist(call.attempt, on_text, self.model, address, call.mend)
 
     def forget_thinking(self, request: Request, fault: Fault) -> bool:
         """Leave out earlier reasoning if that is what the server refused, and say whether it is."""

@@ -105,6 +105,7 @@ class Loop:
             else min(most_turns, scope.limits.turns or most_turns),
         )
         self.messages = [*job.opening, *history, self.first]
+        self.request = Request(self.system, (), job.schemas, job.answer.schema, len(job.opening))
         self.toolbox = Toolbox(scope, job.tools, job.read_ahead, self.first.text)
         self.turn = self.mistakes = 0
         self.tokens = 0  # in the context, as of the last reply and what was added since
@@ -116,9 +117,7 @@ class Loop:
             if self.toolbox.ahead and (early := await self.toolbox.read_ahead()):
                 self.note("read_ahead", early)
             await self.keep_context_fit()
-            tools, output, examples = self.job.schemas, self.job.answer.schema, self.job.opening
-            request = Request(self.system, self.messages[:], tools, output, len(examples))
-            reply = await self.call(request)
+            reply = await self.call(self.request.with_messages(self.messages[:]))
             if not is_usable(reply):
                 await self.recover(reply)
                 continue
