@@ -105,7 +105,7 @@ async def test_copies_in_studies_backtests_and_parcels_go_too(store, tmp_path):
     assert (erasure.counts["trials"], erasure.counts["parcels"]) == (2 * 2 + 3, 1)
     assert any("weekly" in place for place in erasure.out_of_reach)
     assert "Quixote" not in await everything(tmp_path)
-    report = Report.from_json((await journal.study(study.id))["report"])
+    report = Report.from_json((await journal.studies.state(study.id))["report"])
     shown = {case.input for case in report.by_case}
     assert shown == {"(erased)", "Where is it?", "Other"} and "Ship desk" in str(report)
     assert {trial.case for trial in (await load(tested.about["id"])).trials} == {"b1", "b2"}

@@ -76,10 +76,11 @@ async def test_a_search_takes_wildcards_and_quotes_as_text(store):
 async def test_studies_and_trials_are_replaced_by_key(store):
     journal = open_journal()
     for version in (1, 2):
-        await journal.save_study("s", "shop", {"v": version})
-        await journal.save_trial("s", "k", {"v": version})
-    assert [study["name"] for study in await journal.studies()] == ["shop"]
-    assert (await journal.study("s"), await journal.trials("s")) == ({"v": 2}, {"k": {"v": 2}})
+        await journal.studies.save_state("s", "shop", {"v": version})
+        await journal.studies.save_trial("s", "k", {"v": version})
+    assert [study["name"] for study in await journal.studies.listed()] == ["shop"]
+    assert await journal.studies.state("s") == {"v": 2}
+    assert await journal.studies.trials("s") == {"k": {"v": 2}}
 
 
 async def test_processes_that_start_together_make_the_tables_once(store):
@@ -100,7 +101,7 @@ async def test_a_copy_keeps_runs_approvals_and_once_per_keys(store, tmp_path):
     await tickets.ticket.run(2, id="pruned", journal=old)
     await open_journal(old).prune(0)
     for n in range(1100):  # more than a page
-        await open_journal(old).save_trial("s", str(n), {"n": n})
+        await open_journal(old).studies.save_trial("s", str(n), {"n": n})
     command = [
         sys.executable,
         "-m",
@@ -111,7 +112,7 @@ async def test_a_copy_keeps_runs_approvals_and_once_per_keys(store, tmp_path):
         "--json",
     ]
     assert json.loads(subprocess.check_output(command))["runs"] == 1
-    assert await open_journal().trials("s") == await open_journal(old).trials("s")
+    assert await open_journal().studies.trials("s") == await open_journal(old).studies.trials("s")
     assert (await turnout.approve(waiting.waiting[0].id)).output == 0
     fresh = await tickets.ticket.run(3)
     assert sorted(write.arguments["line"] for write in fresh.writes) == ["note 3", "refund 3"]

@@ -143,7 +143,7 @@ async def test_pruning_takes_a_backtest_with_its_runs(backtest, store):
     await open_journal().prune(1)
     assert len(await backtests()) == 1
     await open_journal().prune(0)
-    assert (await backtests(), await open_journal().trials(id)) == ([], {})
+    assert (await backtests(), await open_journal().studies.trials(id)) == ([], {})
     assert (await backtest.run()).cases == 6
 
 

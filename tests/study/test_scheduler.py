@@ -48,7 +48,7 @@ def calls(study):
 
 
 async def looks(report):
-    return len((await open_journal().study(report.id))["looks"])
+    return len((await open_journal().studies.state(report.id))["looks"])
 
 
 async def test_only_a_random_few_cases_get_the_later_repeats():
@@ -82,7 +82,7 @@ async def test_a_top_up_pays_only_for_new_and_changed_cases_and_counts_its_looks
     more = [replace(study.cases[0], input="edited"), *cases(15)[1:]]
     second = await replace(study, cases=more).run(reuse=True)
     assert (calls(study), second.designs["a"].trials) == (10 + 5 + 1, 15)
-    assert len(await open_journal().trials(first.id)) == 10
+    assert len(await open_journal().studies.trials(first.id)) == 10
     assert await looks(second) == 2
     again = await replace(study, cases=more).run(reuse=True)
     assert (calls(study), await looks(again), again.verdict) == (16, 2, second.verdict)

@@ -513,7 +513,7 @@ async def test_a_customer_on_a_model_knows_its_brief_and_is_paid_for_apart():
 
 async def test_a_stored_report_reads_back_the_same():
     report = await two_kinds(3, 3, traffic_off_path=0.2).run()
-    stored = (await open_journal().study(report.id))["report"]
+    stored = (await open_journal().studies.state(report.id))["report"]
     assert str(Report.from_json(stored)) == str(report)
 
 

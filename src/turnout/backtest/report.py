@@ -18,7 +18,8 @@ from turnout.backtest.sections import document, notes
 from turnout.errors import TurnoutError
 from turnout.journal import grades
 from turnout.journal.grades import Grade, Subject
-from turnout.journal.store import BACKTESTS, Journal, JournalLike, open_journal
+from turnout.journal.store import Journal, JournalLike, open_journal
+from turnout.journal.studies import BACKTESTS
 from turnout.models.messages import Json
 from turnout.reporting.spreadsheet import write_csv
 from turnout.reporting.terminal import render
@@ -89,7 +90,7 @@ async def save(journal: Journal, about: Json, trials: Sequence[Trial]) -> Backte
     now, listed = time.time(), await backtests(journal)
     created = next((each["created"] for each in listed if each["id"] == about["id"]), now)
     about = about | {"created": created, "updated": now}
-    await journal.save_trial(BACKTESTS, about["id"], about)
+    await journal.studies.save_trial(BACKTESTS, about["id"], about)
     await _keep_the_logs_grades(journal, about["name"], trials)
     of_log = (each for each in listed if each["log_digest"] == about["log_digest"])
     alike = [each["id"] for each in of_log if each["rows"].keys() & about["rows"].keys()]
@@ -126,7 +127,7 @@ async def _copy_grades(journal: Journal, earlier: Results, trials: Sequence[Tria
 
 async def backtests(journal: JournalLike = None) -> list[Json]:
     """The `about` of each backtest in the journal, newest first."""
-    found = await open_journal(journal, create=False).trials(BACKTESTS)
+    found = await open_journal(journal, create=False).studies.trials(BACKTESTS)
     return sorted(found.values(), key=lambda about: -about["updated"])
 
 
@@ -137,7 +138,7 @@ async def load(id: str | None = None, journal: JournalLike = None) -> BacktestRe
     if about is None:
         fix = f" {id}. `turnout grade --list` lists them" if id else ""
         raise TurnoutError(f"The journal has no backtest{fix}.")
-    trials = map(Trial.from_json, (await opened.trials(about["id"])).values())
+    trials = map(Trial.from_json, (await opened.studies.trials(about["id"])).values())
     return await _with_grades(opened, about, [t for t in trials if t.repeat < about["repeats"]])
 
 

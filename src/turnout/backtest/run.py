@@ -24,7 +24,8 @@ from turnout.economics.costs import Costs
 from turnout.errors import SetupError
 from turnout.integrations.outside import Outside
 from turnout.integrations.outside.exchange import Roles
-from turnout.journal.store import BACKTESTS, JournalLike, open_journal
+from turnout.journal.store import JournalLike, open_journal
+from turnout.journal.studies import BACKTESTS
 from turnout.models.model import ModelLike, Price, resolve, restore_model
 from turnout.models.recording import Recording
 from turnout.runtime.agents.agent import Agent
@@ -178,8 +179,8 @@ class Backtest:
         if any(isinstance(entry.design, Outside) for entry in self.entries()):
             return 0
         opened = open_journal(journal, create=False)
-        state = (await opened.trials(self._identity(self.entries(), None))).get("state")
-        about = state and (await opened.trials(BACKTESTS)).get(state["id"])
+        state = (await opened.studies.trials(self._identity(self.entries(), None))).get("state")
+        about = state and (await opened.studies.trials(BACKTESTS)).get(state["id"])
         if not (state and about and about["finished"]) or about["source"] == "scripted":
             return 0
         unchanged = DataFiles(self.definition.code).take_up(state["files"])

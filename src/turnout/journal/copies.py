@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from turnout.journal.database import Transaction
+from turnout.journal.database import Transaction, paged
 from turnout.journal.experiments import SHADOW
 from turnout.journal.records import Json, RunRecord, encode
-from turnout.journal.store import BACKTESTS
+from turnout.journal.studies import BACKTESTS, state_of, trials_of
 from turnout.text import text_of, value_of
 
 ERASED = "(erased)"
-_PAGE = 2000
 
 
 class Copies:
@@ -27,8 +26,7 @@ class Copies:
     Attributes:
         runs: The numbers of the trials' own runs, and of their judges' and customers'.
         trials: Each stored trial, by its study and key.
-        names: Of the studies and backtests.
-        sources: Sentences that name the files which those read their cases from.
+        sources: By the name of each study or backtest, a sentence on the files that it read.
     """
 
     def __init__(self, tx: Transaction, originals: Sequence[RunRecord]) -> None:
@@ -36,8 +34,7 @@ class Copies:
         self.trials: dict[tuple[str, str], Json] = {}
         self.parcels: list[str] = []
         self.runs: set[int] = set()
-        self.names: set[str] = set()
-        self.sources: list[str] = []
+        self.sources: dict[str, str] = {}
         self._cases: dict[str, set[str]] = defaultdict(set)  # by study
         if originals:
             self._read_requests(originals)
@@ -52,18 +49,16 @@ class Copies:
         self._common: set[str] = set()  # requests that others have made too
         self._trial_runs: dict[str, list[int]] = defaultdict(list)  # by the trial's id
         self._asked: dict[str, str] = {}  # the request of each trial that may be a copy
-        sql = "SELECT n, id, space, input FROM runs WHERE n > ? ORDER BY n LIMIT ?"
-        last = 0
-        while rows := self._tx.rows(sql, (last, _PAGE)):
-            for last, id, space, preview in rows:
-                if space and not space.startswith(SHADOW):
-                    # A judge's or a customer's run has its trial's id, and then its role.
-                    trial = "-".join(id.split("-")[:2]) if id.startswith("trial-") else id
-                    self._trial_runs[trial].append(last)
-                    if preview in previews and trial == id:
-                        self._asked[id] = self._request(last)
-                elif not space and preview in previews and last not in self._numbers:
-                    self._common.add(self._request(last))
+        sql = "SELECT n, id, space, input FROM runs WHERE n > ? ORDER BY n LIMIT 2000"
+        for number, id, space, preview in paged(self._tx, sql, 0):
+            if space and not space.startswith(SHADOW):
+                # A judge's or a customer's run has its trial's id, and then its role.
+                trial = "-".join(id.split("-")[:2]) if id.startswith("trial-") else id
+                self._trial_runs[trial].append(number)
+                if preview in previews and trial == id:
+                    self._asked[id] = self._request(number)
+            elif not space and preview in previews and number not in self._numbers:
+                self._common.add(self._request(number))
 
     def _request(self, run: int) -> str:
         [(data,)] = self._tx.rows("SELECT data FROM events WHERE run = ? AND seq = 0", (run,))
@@ -78,7 +73,10 @@ class Copies:
 
     def _find_trials(self, named: set[str]) -> None:
         backtested: dict[int, list[tuple[str, str]]] = defaultdict(list)  # cases, by their run
-        for study, _, trial in self._each_trial():
+        sql = "SELECT * FROM trials WHERE (study, key) > (?, ?) ORDER BY study, key LIMIT 2000"
+        for study, key, text in paged(self._tx, sql, "", ""):
+            if not (key.startswith("[") and "case" in (trial := json.loads(text))):
+                continue
             logged = trial.get("extra", {}).get("logged", {})
             if logged.get("run"):  # the backtest read it from this journal, and says which run
                 is_copy = logged["run"] in self._numbers
@@ -103,51 +101,29 @@ class Copies:
 
     def _take_cases(self) -> None:
         for study, cases in self._cases.items():
-            for key, text in self._tx.rows(
-                "SELECT key, data FROM trials WHERE study = ?", (study,)
-            ):
+            for key, trial in trials_of(self._tx, study).items():
                 if key.startswith("[") and json.loads(key)[1] in cases:
-                    trial = self.trials[study, key] = json.loads(text)
+                    self.trials[study, key] = trial
                     self.runs.update(self._trial_runs.get(trial["run"], ()))
             self._name(study)
-
-    def _each_trial(self) -> Iterator[tuple[str, str, Json]]:
-        sql = (
-            "SELECT study, key, data FROM trials WHERE (study, key) > (?, ?) ORDER BY 1, 2 LIMIT ?"
-        )
-        study = key = ""
-        while rows := self._tx.rows(sql, (study, key, _PAGE)):
-            for study, key, text in rows:
-                if key.startswith("[") and "case" in (trial := json.loads(text)):
-                    yield study, key, trial
 
     def _find_in_reports(self) -> None:
         """A report shows the start of each input, even after the trials' runs are pruned."""
         requests = {id: request for request, ids in self._ids.items() for id in ids}
         for (study,) in self._tx.rows("SELECT id FROM studies"):
-            for case in (self._state(study).get("report") or {}).get("by_case", ()):
+            for case in (state_of(self._tx, study).get("report") or {}).get("by_case", ()):
                 shown, own = _spelling(case["input"]), requests.get(case["id"])
                 was_cut = len(case["input"]) > 200
                 alike = own and was_cut and _squeezed(own).startswith(_squeezed(shown))
                 if alike or self._is_copy(case["id"], shown):
                     self._cases[study].add(case["id"])
 
-    def _state(self, study: str) -> Json:
-        rows = self._tx.rows("SELECT data FROM studies WHERE id = ?", (study,))
-        return json.loads(rows[0][0]) if rows else {}
-
     def _name(self, study: str) -> None:
         for (name,) in self._tx.rows("SELECT name FROM studies WHERE id = ?", (study,)):
-            if name not in self.names:
-                self.sources.append(f'The case files of the study "{name}".')
-            self.names.add(name)
-        about = "SELECT data FROM trials WHERE study = ? AND key = ?"
-        for name in (
-            json.loads(text)["name"] for (text,) in self._tx.rows(about, (BACKTESTS, study))
-        ):
-            if name not in self.names:
-                self.sources.append(f"The log that a backtest read: {name}.")
-            self.names.add(name)
+            self.sources.setdefault(name, f'The case files of the study "{name}".')
+        if about := trials_of(self._tx, BACKTESTS).get(study):
+            name = about["name"]
+            self.sources.setdefault(name, f"The log that a backtest read: {name}.")
 
     def _find_parcels(self) -> None:
         """A parcel is an order for a trial, or the finished trial on its way back."""
@@ -169,7 +145,7 @@ class Copies:
         keys = {each["key"] for each in logged if "key" in each}
         tx.many("DELETE FROM grades WHERE run = 0 AND conversation = ?", zip(keys))
         for study, cases in self._cases.items():
-            if (state := self._state(study)).get("report"):
+            if (state := state_of(tx, study)).get("report"):
                 own = [trial for (id, _), trial in self.trials.items() if id == study]
                 state["report"] = _without(state["report"], cases, own)
                 tx.run("UPDATE studies SET data = ? WHERE id = ?", (encode(state), study))

@@ -58,6 +58,18 @@ class Database(Protocol):
     def transact_blocking(self, work: Callable[[Transaction], T], mode: Mode = "write") -> T: ...
 
 
+async def execute(db: Database, sql: str, *values: Any) -> None:
+    """Run one statement as a transaction of its own."""
+    await db.transact(lambda tx: tx.run(sql, values))
+
+
+def paged(tx: Transaction, sql: str, *last: Any) -> Iterator[Any]:
+    """All rows of a query that takes the leading columns of the `last` row, and gives the next."""
+    while rows := tx.rows(sql, last):
+        yield from rows
+        last = rows[-1][: len(last)]
+
+
 def among(tx: Transaction, sql: str, values: Collection[Any]) -> Iterator[Any]:
     """The rows of a query whose `(?...)` stands for these values, of which there may be many."""
     distinct = list(dict.fromkeys(values))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from turnout import secrets
-from turnout.journal.database import Transaction
+from turnout.journal.database import Transaction, paged
 from turnout.journal.records import Json
 
 SHADOW = "shadow "
@@ -40,14 +40,11 @@ def enter(tx: Transaction, run: int, entry: Entry) -> None:
 
 def listed(tx: Transaction) -> list[tuple[str, str, float]]:
     """Each experiment's id and title, and when its latest run started."""
-    found: list[tuple[str, str, float]] = []
     latest_of_next = (
         "SELECT experiment, title, (SELECT started FROM runs WHERE n = run) FROM entries "
         "WHERE experiment < ? ORDER BY experiment DESC, run DESC LIMIT 1"
     )
-    while rows := tx.rows(latest_of_next, (found[-1][0] if found else "z",)):
-        found += rows
-    return found
+    return [*paged(tx, latest_of_next, "z")]
 
 
 class Sampled(NamedTuple):

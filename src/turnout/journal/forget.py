@@ -69,11 +69,11 @@ def erase(
     }
     counts |= {"shadow_runs": len(shadows), "trials": len(copies.trials)}
     counts |= {"parcels": len(copies.parcels)}
-    beyond = [*copies.sources, *_EXPORTED, *[_POSTGRES] * (tx.dialect == "postgres")]
+    beyond = [*copies.sources.values(), *_EXPORTED, *[_POSTGRES] * (tx.dialect == "postgres")]
     if not dry_run:
         copies.erase()
         delete_runs(tx, every)
-    return Erasure(runs, counts, sorted(copies.names), beyond if runs else [], not dry_run)
+    return Erasure(runs, counts, sorted(copies.sources), beyond if runs else [], not dry_run)
 
 
 def _chosen(

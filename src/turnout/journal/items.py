@@ -14,6 +14,7 @@ from turnout.journal import messages, writes
 from turnout.journal.database import Transaction
 from turnout.journal.labels import matching
 from turnout.journal.records import Item, Json, encode
+from turnout.journal.runs import ALL, MARK_DUE
 
 ABOUT_A_RUN = ("failed", "stopped")
 """The kinds of item that stand for a whole run, and are withdrawn when it is taken up again."""
@@ -46,9 +47,7 @@ class Notice(IntEnum):
     UNCLAIMED = 2  # its maker had no design, so the next process that has one calls
 
 
-def select(
-    tx: Transaction, where: str, values: Sequence[Any] = (), limit: int = 2**31 - 1
-) -> list[Item]:
+def select(tx: Transaction, where: str, values: Sequence[Any], limit: int = ALL) -> list[Item]:
     rows = tx.rows(
         "SELECT i.id, r.id, i.kind, i.data, i.created, i.expires, i.expires < {now}, i.decision, "
         "r.space, r.tenant, r.labels, r.n FROM items i JOIN runs r ON r.n = i.run "
@@ -166,6 +165,6 @@ def decide(
             )
     tx.run("UPDATE items SET decision = ? WHERE id = ?", (encode(decision), id))
     if item.kind != "hand_off":
-        tx.run("UPDATE runs SET due = 1, due_at = {now} WHERE n = ?", (run,))
+        tx.run(MARK_DUE, (run,))
     item.decision = decision
     return item

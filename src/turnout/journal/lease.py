@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 from turnout import secrets
 from turnout.errors import SetupError
@@ -39,14 +39,19 @@ def lease_seconds() -> float:
     raise SetupError(f'TURNOUT_LEASE_SECONDS is "{text}". Give a number of seconds, such as 6.')
 
 
-class Lease:
+class Renewed:
+    """A lease for `heart` to renew. Its `sql` takes the seconds, and then the `values`."""
+
+    def __init__(self, db: Database, seconds: float, sql: str, *values: Any) -> None:
+        self.db, self.seconds, self.renewal = db, seconds, (sql, (seconds, *values))
+
+
+class Lease(Renewed):
     """The right to add to one run, and the events that wait for its next commit."""
 
     def __init__(self, db: Database, run: int, owner: str, seq: int, seconds: float) -> None:
-        self.db, self.run, self.owner = db, run, owner
-        self.seconds = seconds
-        self.renewal = (_RENEW, (self.seconds, run, owner))
-        self.seq = seq
+        super().__init__(db, seconds, _RENEW, run, owner)
+        self.run, self.owner, self.seq = run, owner, seq
         self._unsaved: list[tuple[Any, ...]] = []
         self._turn = asyncio.Lock()
         heart.keep(self)
@@ -137,16 +142,6 @@ async def released(db: Database, run: int, seconds: float) -> None:
         waiters.discard(wake)
         if not waiters:
             _waiting.pop((db, run), None)
-
-
-class Renewed(Protocol):
-    """A lease on a run or on an attempt at a write, with the SQL and values that renew it."""
-
-    db: Database
-    seconds: float
-
-    @property
-    def renewal(self) -> tuple[str, tuple[Any, ...]]: ...
 
 
 class _Heart:

@@ -7,6 +7,7 @@ import json
 from turnout.errors import TurnoutError
 from turnout.journal.database import Transaction
 from turnout.journal.records import Json
+from turnout.journal.runs import MARK_DUE
 
 
 def add(tx: Transaction, run: int, id: str, data: str) -> int:
@@ -20,7 +21,7 @@ def add(tx: Transaction, run: int, id: str, data: str) -> int:
         "INSERT INTO messages (run, id, data, number, at) VALUES (?, ?, ?, ?, {now})",
         (run, id, data, last + 1),
     )
-    tx.run("UPDATE runs SET due = 1, due_at = {now} WHERE n = ?", (run,))
+    tx.run(MARK_DUE, (run,))
     # Whoever was asked to approve must hear of it: it may say "cancel that".
     again = "UPDATE items SET notified = 0 WHERE run = ? AND kind = 'approval' AND decision IS NULL"
     tx.run(again, (run,))

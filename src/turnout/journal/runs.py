@@ -11,6 +11,7 @@ from turnout.journal.database import Transaction
 from turnout.journal.records import Event, RunRecord
 
 ALL = 2**31 - 1
+MARK_DUE = "UPDATE runs SET due = 1, due_at = {now} WHERE n = ?"
 
 
 def delete_runs(tx: Transaction, numbers: Sequence[int]) -> None:

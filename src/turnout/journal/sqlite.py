@@ -7,7 +7,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import lru_cache
 from typing import Any, Literal
@@ -107,14 +107,12 @@ class SQLite:
         if mode == "sync":
             return await asyncio.to_thread(self.transact_blocking, work, mode)
         # A commit with no sync is quicker than a hop to a thread, so it runs on the event loop.
-        waited = 0.0
+        pauses = self._pauses()
         while True:
             try:
                 return self._try(work, mode)
             except _Busy:
-                pause = self._pause(waited)
-            waited += pause
-            await asyncio.sleep(pause)
+                await asyncio.sleep(next(pauses))
 
     def compact(self) -> None:
         """Rewrite the file without its free space, and empty the log. Other writers wait."""
@@ -130,22 +128,22 @@ class SQLite:
             ) from error
 
     def transact_blocking(self, work: Callable[[Transaction], T], mode: Mode = "write") -> T:
-        waited = 0.0
+        pauses = self._pauses()
         while True:
             try:
                 return self._try(work, mode)
             except _Busy:
-                pause = self._pause(waited)
-            waited += pause
-            time.sleep(pause)
+                time.sleep(next(pauses))
 
-    def _pause(self, waited: float) -> float:
-        if waited > PATIENCE:
-            raise JournalError(
-                f"The journal at {self.location} has been locked for a minute. "
-                "Close the program that holds it, then run `turnout resume --all`."
-            )
-        return min(0.001 + waited / 4, 0.05)
+    def _pauses(self) -> Iterator[float]:
+        waited = 0.0
+        while waited <= PATIENCE:
+            yield (pause := min(0.001 + waited / 4, 0.05))
+            waited += pause
+        raise JournalError(
+            f"The journal at {self.location} has been locked for a minute. "
+            "Close the program that holds it, then run `turnout resume --all`."
+        ) from None
 
     def _try(self, work: Callable[[Transaction], T], mode: Mode) -> T:
         try:

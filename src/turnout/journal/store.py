@@ -16,7 +16,7 @@ from turnout import secrets
 from turnout.errors import TurnoutError
 from turnout.journal import experiments, items, labels, messages, writes
 from turnout.journal.background import add_background, add_steps
-from turnout.journal.database import Database, T, Transaction
+from turnout.journal.database import Database, T, Transaction, execute
 from turnout.journal.events import Started, start_of
 from turnout.journal.items import ABOUT_A_RUN, Notice
 from turnout.journal.labels import Labels, matching
@@ -24,12 +24,12 @@ from turnout.journal.lease import INSERT_EVENT, Lease, lease_seconds
 from turnout.journal.location import URLS, address
 from turnout.journal.outcomes import DAY
 from turnout.journal.records import Event, Item, Json, RunRecord, Write, encode
-from turnout.journal.runs import ALL, delete_runs, events_of, select_runs
+from turnout.journal.runs import ALL, MARK_DUE, delete_runs, events_of, select_runs
 from turnout.journal.search import find
 from turnout.journal.sqlite import SQLite
+from turnout.journal.studies import Studies
 
 GRACE = 60.0  # seconds that a decision or a message may wait for a process before a person is told
-BACKTESTS = "backtests"  # in `trials`, the study under which every backtest is listed
 
 _INSERT_RUN = (
     "INSERT INTO runs (id, space, name, target, input, status, summary, started, updated, owner, "
@@ -79,10 +79,10 @@ class InMemory(NamedTuple):
 
 
 class Journal:
-    """The runs, inbox and studies of one store."""
+    """The runs and the inbox of one store, and its `studies`."""
 
     def __init__(self, db: Database, address: str = "") -> None:
-        self.db = db
+        self.db, self.studies = db, Studies(db)
         self.location = db.location
         self.address = address or db.location  # what opens it; a URL may hold a password
 
@@ -225,8 +225,7 @@ class Journal:
         return (await self.start_of(run)).get("queue", "")
 
     async def mark_due(self, run: RunRecord) -> None:
-        sql = "UPDATE runs SET due = 1, due_at = {now} WHERE n = ?"
-        await self.db.transact(lambda tx: tx.run(sql, (run.number,)))
+        await execute(self.db, MARK_DUE, run.number)
 
     async def writes(self, run: RunRecord) -> list[Write]:
         return await self.read(lambda tx: writes.of_run(tx, run.number))
@@ -362,13 +361,10 @@ class Journal:
         )
 
     async def mark_notified(self, item: Item) -> None:
-        await self.db.transact(
-            lambda tx: tx.run("UPDATE items SET notified = 1 WHERE id = ?", (item.id,))
-        )
+        await execute(self.db, "UPDATE items SET notified = 1 WHERE id = ?", item.id)
 
     async def prune(self, days: float) -> int:
         """Delete finished runs that nobody has open. Their `once_per` keys stay, as hashes."""
-
         if not days >= 0:
             raise TurnoutError(f"Cannot prune runs older than {days} days. Give 0 or more.")
 
@@ -387,54 +383,14 @@ class Journal:
         while count := await self.db.transact(work):  # in batches, so live runs get their turn
             total += count
         await self.db.transact(lambda tx: writes.erase(tx, writes.left_behind(tx)))
-        # A backtest's trials quote their runs, and cannot be graded without them.
-        for id, about in (await self.trials(BACKTESTS)).items():
-            if about["created"] <= time.time() - days * DAY:
-                await self._delete_backtest(id)
+        await self.studies.prune_backtests(days * DAY)
         await self.compact()
         return total
-
-    async def _delete_backtest(self, id: str) -> None:
-        sql = "DELETE FROM trials WHERE study = ? OR study = ? AND key = ?"
-        await self.db.transact(lambda tx: tx.run(sql, (id, BACKTESTS, id)))
 
     async def compact(self) -> None:
         """Leave no deleted text in a SQLite file or its log. PostgreSQL vacuums by itself."""
         if isinstance(self.db, SQLite) and self.location != ":memory:":
             await asyncio.to_thread(self.db.compact)
-
-    async def save_study(self, id: str, name: str, data: Json) -> None:
-        sql = (
-            "INSERT INTO studies VALUES (?, ?, {now}, ?) ON CONFLICT (id) DO UPDATE "
-            "SET name = excluded.name, updated = excluded.updated, data = excluded.data"
-        )
-        values = (id, name, secrets.to_json(data))
-        await self.db.transact(lambda tx: tx.run(sql, values))
-
-    async def studies(self) -> list[Json]:
-        """Each study's `id`, `name` and `updated`, newest first."""
-        sql = "SELECT id, name, updated FROM studies ORDER BY updated DESC"
-        rows = await self.read(lambda tx: tx.rows(sql))
-        return [{"id": id, "name": name, "updated": updated} for id, name, updated in rows]
-
-    async def study(self, id: str) -> Json | None:
-        rows = await self.read(lambda tx: tx.rows("SELECT data FROM studies WHERE id = ?", (id,)))
-        return json.loads(rows[0][0]) if rows else None
-
-    async def save_trial(self, study: str, key: str, data: Json) -> None:
-        sql = (
-            "INSERT INTO trials VALUES (?, ?, ?) "
-            "ON CONFLICT (study, key) DO UPDATE SET data = excluded.data"
-        )
-        values = (study, key, secrets.to_json(data))
-        await self.db.transact(lambda tx: tx.run(sql, values))
-
-    async def trials(self, study: str) -> dict[str, Json]:
-        sql = "SELECT key, data FROM trials WHERE study = ?"
-        return {
-            key: json.loads(data)
-            for key, data in await self.read(lambda tx: tx.rows(sql, (study,)))
-        }
 
 
 def _load(tx: Transaction, run: RunRecord) -> Stored:

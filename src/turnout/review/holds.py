@@ -20,7 +20,7 @@ _HOLDS = "review holds"  # their place in the table of trials
 
 async def next_free(journal: Journal, review: Review, by: str) -> Question | None:
     """The first question that is waiting and that nobody else holds. This writes nothing."""
-    holds, now, name = await journal.trials(_HOLDS), time.time(), digest(by)
+    holds, now, name = await journal.studies.trials(_HOLDS), time.time(), digest(by)
     others = {key for key, held in holds.items() if held["by"] != name and held["until"] > now}
     return next((each for each in review.queue if each.id not in others), None)
 

@@ -11,8 +11,8 @@ _SEARCHED = 10  # studies
 
 async def latest_study(journal: Journal) -> Json | None:
     """Its report, as JSON."""
-    for listed in (await journal.studies())[:_SEARCHED]:
-        state = await journal.study(listed["id"]) or {}
+    for listed in (await journal.studies.listed())[:_SEARCHED]:
+        state = await journal.studies.state(listed["id"])
         if state.get("finished") and (report := state.get("report")):
             return dict(report)
     return None

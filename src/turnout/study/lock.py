@@ -62,7 +62,7 @@ async def lock(
     if amend is not None and not amend.strip():
         raise SetupError('An amendment needs a reason, as in --amend "case 7 had a typo".')
     if changed or not versions:
-        runs = await open_journal(journal, create=False).studies()
+        runs = await open_journal(journal, create=False).studies.listed()
         version = Version(
             at=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
             reason=" ".join((amend or "").split()),

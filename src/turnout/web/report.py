@@ -25,8 +25,9 @@ def display(report: Report) -> str:
 
 async def page(report: Report, journal: JournalLike = None) -> Page:
     store = open_journal(journal, create=False)
-    trials = report.trials or [*map(Trial.from_json, (await store.trials(report.id)).values())]
-    report = replace(report, trials=trials)
+    if not report.trials:
+        stored = await store.studies.trials(report.id)
+        report = replace(report, trials=[*map(Trial.from_json, stored.values())])
     made = Page.of(document(report, by_case=False))
     if report.by_case:
         grid = TrialGrid([*short_names(report).values()], len(report.differing))

@@ -13,16 +13,15 @@ PAGE = 20
 
 
 async def _studies(visit: Visit) -> web.Response:
-    every, skip = await visit.journal.studies(), visit.number("skip") or 0
-    found = [
-        each | (await visit.journal.study(each["id"]) or {}) for each in every[skip : skip + PAGE]
-    ]
+    studies = visit.journal.studies
+    every, skip = await studies.listed(), visit.number("skip") or 0
+    found = [each | await studies.state(each["id"]) for each in every[skip : skip + PAGE]]
     older = skip + PAGE if every[skip + PAGE :] else None
     return await visit.show("studies", studies=found, older=older)
 
 
 async def _study(visit: Visit) -> web.Response:
-    state = await visit.journal.study(visit.query.get("id", ""))
+    state = await visit.journal.studies.state(visit.query.get("id", ""))
     if not (state and state["report"]):
         raise TurnoutError("The journal has no report of that study.")
     page = await on_a_thread(report.page(Report.from_json(state["report"]), visit.journal))

@@ -6,14 +6,12 @@ import asyncio
 import time
 from contextlib import suppress
 from contextvars import Context
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from turnout.errors import TurnoutError
 from turnout.journal import outbox
-from turnout.journal.database import Database
-from turnout.journal.lease import heart, lease_seconds
+from turnout.journal.lease import Renewed, heart, lease_seconds
 from turnout.journal.records import Delivery, RunRecord
 from turnout.journal.store import Journal
 from turnout.runtime.engine.exits import is_shutdown
@@ -24,18 +22,8 @@ from turnout.runtime.runs.conversation import Conversation, output_of
 from turnout.runtime.runs.runnable import Runnable
 
 _LONGEST_PAUSE = 300.0
-_retries: dict[
-    tuple[str, str], tuple[float, float]
-] = {}  # by journal and design: when, and the pause
-
-
-@dataclass(eq=False)
-class _Claim:
-    """The lease on a reply while it is being delivered."""
-
-    db: Database
-    seconds: float
-    renewal: tuple[str, tuple[Any, ...]]
+# By journal and design: when the next try is due, and the pause before it.
+_retries: dict[tuple[str, str], tuple[float, float]] = {}
 
 
 async def deliver(
@@ -46,7 +34,7 @@ async def deliver(
 ) -> None:
     """Deliver what a run owes. A reply whose callback raises stays, with those behind it."""
     db, run, seconds = journal.db, record.number, lease_seconds()
-    claim, number = _Claim(db, seconds, (outbox.RENEW, (seconds, run))), None
+    claim, number = Renewed(db, seconds, outbox.RENEW, run), None
     claim_next = partial(outbox.claim_next, run=run, seconds=seconds)
     try:
         while (number := await db.transact(partial(claim_next, delivered=number))) is not None:

@@ -14,7 +14,7 @@ from turnout import secrets
 from turnout.errors import TurnoutError
 from turnout.journal import writes
 from turnout.journal.database import Transaction
-from turnout.journal.lease import heart
+from turnout.journal.lease import Renewed, heart
 from turnout.journal.records import Json, Write
 from turnout.runtime.engine.exceptions import ToolError
 from turnout.runtime.engine.scope import Scope
@@ -38,7 +38,7 @@ def record(write: Write, ending: Ending, tx: Transaction) -> None:
     writes.finish(tx, write.id, write.attempt, state, secrets.to_json(outcome))
 
 
-class WriteAttempt:
+class WriteAttempt(Renewed):
     """One call of a write's function.
 
     Holds the write's lease in the ledger for as long as the function runs, and no longer.
@@ -47,8 +47,8 @@ class WriteAttempt:
     def __init__(self, tool: AnyTool, scope: Scope, write: Write, doubted: bool) -> None:
         """`doubted` says that an earlier attempt may have happened."""
         self._tool, self._scope, self._write, self._doubted = tool, scope, write, doubted
-        self.db, self.seconds = scope.run.journal.db, scope.run.lease.seconds
-        self.renewal = (writes.RENEW, (self.seconds, write.id, write.attempt))
+        lease = scope.run.lease
+        super().__init__(lease.db, lease.seconds, writes.RENEW, write.id, write.attempt)
         self.trouble = "It was cancelled from inside."  # why its outcome is unknown, if it is
         self._abandoned = False  # the event loop may be gone by the time that the function ends
         self._on_thread = False

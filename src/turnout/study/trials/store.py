@@ -74,7 +74,7 @@ class TrialStore:
         return self.files.take_up(last.get("files", {}), more_code=bool(new_rows))
 
     async def _keep(self, last: Json) -> list[Trial]:
-        trials = [*map(Trial.from_json, (await self._journal.trials(last["id"])).values())]
+        trials = [*map(Trial.from_json, (await self._journal.studies.trials(last["id"])).values())]
         # Version 0.1 kept no count of its looks.
         self.looks = last.get("looks", self.looks_with(trials) if last["finished"] else [])
         if self._top_up and not last["id"].startswith(self._identity):
@@ -93,26 +93,26 @@ class TrialStore:
     async def save_trial(self, trial: Trial) -> None:
         if self.files.drop_written():
             await self.save_state(False)
-        await self._journal.save_trial(self.id, json.dumps(trial.key), trial.to_json())
+        await self._journal.studies.save_trial(self.id, json.dumps(trial.key), trial.to_json())
 
     async def save_state(self, finished: bool, report: Json | None = None) -> None:
         state: Json = {"id": self.id, "finished": finished, "spent": self._spending.spent}
         state |= {"report": report or self._report, "files": self.files.hashes}
         state |= {"looks": self.looks, "rows": self._rows}
         if self._title:
-            await self._journal.save_study(self.id, self._title, state)
+            await self._journal.studies.save_state(self.id, self._title, state)
         else:  # kept out of the list of studies, so that nothing takes it for a comparison
-            await self._journal.save_trial(self._identity, "state", state)
+            await self._journal.studies.save_trial(self._identity, "state", state)
 
     async def _last(self, topping_up: bool) -> Json | None:
         """The newest run with this identity, or for a top-up the newest with most of these rows."""
         if not self._title:
-            return (await self._journal.trials(self._identity)).get("state")
+            return (await self._journal.studies.trials(self._identity)).get("state")
         best, most = None, 0
-        for study in await self._journal.studies():
+        for study in await self._journal.studies.listed():
             same = study["id"].startswith(self._identity)
             if same or (topping_up and study["name"] == self._title):
-                state = study | (await self._journal.study(study["id"]) or {})
+                state = study | await self._journal.studies.state(study["id"])
                 shared = len(self._rows.keys() & state.get("rows", ()))
                 if same or shared == len(self._rows):
                     return state

@@ -75,13 +75,13 @@ async def _trials(journal: Journal) -> tuple[dict[str, _Trial], set[str]]:
 
     Earlier ones ran other code, or replayed the same recording: neither is a further trial.
     """
-    studies = [(s, await journal.study(s["id"]) or {}) for s in await journal.studies()]
+    studies = [(s, await journal.studies.state(s["id"])) for s in await journal.studies.listed()]
     latest: dict[tuple[str, str], str] = {}
     kept, earlier = {}, set()
     for study, state in sorted(studies, key=lambda pair: not pair[1].get("finished")):
         report = state.get("report") or {}
         failures = {case["id"] for case in report.get("by_case", ()) if case["regression"]}
-        for trial in (await journal.trials(study["id"])).values():
+        for trial in (await journal.studies.trials(study["id"])).values():
             if latest.setdefault((study["name"], trial["row"]), study["id"]) == study["id"]:
                 kept[trial["run"]] = _Trial(trial, study["name"], report, trial["case"] in failures)
             else:
