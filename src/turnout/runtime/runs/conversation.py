@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from itertools import takewhile
 from typing import Any
 
@@ -9,6 +10,7 @@ from turnout import secrets
 from turnout.errors import SetupError
 from turnout.journal.events import Closed, Stopped, each, start_of
 from turnout.journal.records import Event, Json
+from turnout.journal.steps import total_usage
 from turnout.journal.store import Stored
 from turnout.runtime.engine.values import digest
 from turnout.runtime.runs.runnable import Runnable
@@ -19,6 +21,12 @@ def exchange_key(number: int) -> str:
     return digest("exchange", number)
 
 
+def closing(design: str, number: int, outcome: Closed) -> Event:
+    """The event that deals with a message in place of the design's own answer."""
+    data = {"name": design, "by": "code", **outcome}
+    return Event("close", exchange_key(number), "", time.time(), data)
+
+
 class Conversation:
     """The messages of one run, followed through its events.
 
@@ -27,32 +35,39 @@ class Conversation:
         outcomes: For each message that is dealt with, its stored answer, or else the `halt` with
             which it was given to a person. Messages are dealt with in order.
         replies: The answers, as `Result.replies` has them.
+        usage: The sum over the run's model calls.
     """
 
     def __init__(self, stored: Stored) -> None:
-        first = start_of(stored.events)["input"] | {"id": stored.record.id}
+        self.id, self.events, self._seen = stored.record.id, stored.events, 0
+        first = start_of(stored.events)["input"] | {"id": self.id}
         self.messages: list[Json] = [first, *stored.messages]
         self.outcomes: list[Json] = []
         self.replies: list[Json] = []
-        self._seen = 0
-        self.follow(stored.events)
+        self.usage: Json = {}
+        self.follow()
 
-    def follow(self, events: list[Event]) -> None:
+    def follow(self) -> None:
         """Take in the events that the run has added since the last call."""
-        for event, outcome in each(Closed, events[self._seen :]):
+        new, self._seen = self.events[self._seen :], len(self.events)
+        self.usage = total_usage(new, self.usage)
+        for event, outcome in each(Closed, new):
             if not event.scope:
                 if "halt" not in outcome:
                     id = self.messages[len(self.outcomes)]["id"]
                     self.replies.append({"message": id, "output": outcome["value"], "at": event.at})
                 self.outcomes.append(event.data)
-        self._seen = len(events)
 
-    def answered_since_last_stop(self, events: list[Event]) -> list[int]:
+    def answered_since_last_stop(self) -> list[int]:
         """The numbers of the messages that have got a reply since the run was last put away."""
-        recent = takewhile(lambda event: event.read(Stopped) is None, reversed(events))
+        recent = takewhile(lambda event: event.read(Stopped) is None, reversed(self.events))
         count = sum(not event.scope for event, _ in each(Closed, recent))
         numbers = range(len(self.outcomes) - count, len(self.outcomes))
         return [number for number in numbers if "halt" not in self.outcomes[number]]
+
+    @property
+    def has_unanswered(self) -> bool:
+        return len(self.outcomes) < len(self.messages)
 
     @property
     def current(self) -> int:

@@ -15,7 +15,6 @@ from turnout.journal.events import Resumed
 from turnout.journal.items import Notice
 from turnout.journal.lease import Lease, LeaseLost, heart
 from turnout.journal.records import RunRecord
-from turnout.journal.steps import total_usage
 from turnout.journal.store import InMemory, Journal, Stored
 from turnout.runtime.engine.exceptions import Halt, tool_failure
 from turnout.runtime.engine.exits import is_shutdown
@@ -61,7 +60,6 @@ class Execution:
         self.conversation = Conversation(stored)
         self._ended_before = None if inputs else ended_before(stored)
         self._next = 0  # the first message that this process has not gone through
-        self._usage, self._counted = total_usage(()), 0
         self._main: asyncio.Task[Any] | None = None
         self._is_suspended = False
         self._delivers = bool(design and design.on_reply and not run.record.space)
@@ -87,7 +85,7 @@ class Execution:
             if halt and halt.error:
                 await self._put_away_before_raising(halt, notice, on_person)
                 raise halt.error
-            result = await put_away(run, conversation, self._usage, output, notice, self._delivers)
+            result = await put_away(run, conversation, output, notice, self._delivers)
         except BaseException:
             self.end()
             raise
@@ -117,7 +115,7 @@ class Execution:
         if isinstance(halt.error, LeaseLost):
             return
         with suppress(TurnoutError, LeaseLost):  # on a full disk, the lease just runs out
-            await put_away(self.run, self.conversation, self._usage, None, notice, self._delivers)
+            await put_away(self.run, self.conversation, None, notice, self._delivers)
             if on_person and halt.status == "failed":
                 await notify(self.run.journal, self.run.record, on_person)
 
@@ -147,9 +145,7 @@ class Execution:
             await run.end(main)
         if self._is_suspended:
             run.suspend()
-        self.conversation.follow(run.events)
-        self._usage = total_usage(run.events[self._counted :], self._usage)
-        self._counted = len(run.events)
+        self.conversation.follow()
         return output
 
     def _is_worth_keeping(self, main: asyncio.Task[Any]) -> bool:

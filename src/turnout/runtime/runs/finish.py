@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import time
 from dataclasses import replace
 from typing import Any
 
 from turnout import secrets
 from turnout.journal import items, messages
 from turnout.journal.background import add_background
-from turnout.journal.events import Stopped
+from turnout.journal.events import Closed, Stopped
 from turnout.journal.items import Notice
 from turnout.journal.outcomes import Outcome, fell_back
-from turnout.journal.records import Event, Item, Json, Write
-from turnout.journal.steps import ending, total_usage
+from turnout.journal.records import Item, Json, Write
+from turnout.journal.steps import ending
 from turnout.journal.store import Stored
 from turnout.models.messages import Usage
 from turnout.runtime.engine.exceptions import Halt
 from turnout.runtime.engine.result import Result
 from turnout.runtime.engine.run import Run
 from turnout.runtime.engine.values import as_text, bounded
-from turnout.runtime.runs.conversation import Conversation, exchange_key, output_of
+from turnout.runtime.runs.conversation import Conversation, closing, output_of
 from turnout.runtime.runs.giving_back import GIVEN_BACK, taken_over
 from turnout.runtime.runs.notices import about_run, in_doubt, story
 from turnout.runtime.runs.runnable import Runnable
@@ -36,12 +35,11 @@ def ended_before(stored: Stored) -> Halt | None:
     person's taking over.
     """
     stop = ending(stored.events)
-    if stop.get("status") == "handed_off":
-        conversation = Conversation(stored)
-        has_news = len(conversation.outcomes) < len(conversation.messages)
-        if not (stop["cause"] == GIVEN_BACK and has_news):
-            kept = {name: stop[name] for name in ("off_path", "findings")}
-            return Halt(stop["reason"], stop["cause"], **kept)
+    if stop.get("status") == "handed_off" and not (
+        stop["cause"] == GIVEN_BACK and Conversation(stored).has_unanswered
+    ):
+        kept = {name: stop[name] for name in ("off_path", "findings")}
+        return Halt(stop["reason"], stop["cause"], **kept)
     for item in taken_over(stored):
         assert item.decision
         note = item.decision["reason"]
@@ -55,14 +53,14 @@ def ended_before(stored: Stored) -> Halt | None:
 
 
 async def put_away(
-    run: Run, conversation: Conversation, usage: Json, output: Any, notice: Notice, delivers: bool
+    run: Run, conversation: Conversation, output: Any, notice: Notice, delivers: bool
 ) -> Result[Any]:
     """Record how the run stopped, store what it needs of a person, and give up its lease.
 
     With `delivers`, its new replies go into the outbox in the same transaction.
     """
     halt, record = run.halt, run.record
-    replies = conversation.answered_since_last_stop(run.events) if delivers else []
+    replies = conversation.answered_since_last_stop() if delivers else []
     status = halt.status if halt else "done"
     writes = await run.journal.writes(record) if run.wrote else []
     needs = _needs(run, conversation, halt, writes) if halt else []
@@ -82,7 +80,7 @@ async def put_away(
         "cause": stop["cause"],
         "off_path": stop["off_path"],
         "seconds": stop["seconds"],
-        "usage": usage,
+        "usage": conversation.usage,
         "answered": len(conversation.outcomes),
     }
     if halt:
@@ -96,21 +94,20 @@ async def put_away(
         outcome = Outcome.of(record.name, record.version, status, summary, approvals)
     needed = {item.id for item in needs}
     await run.lease.release(status, summary, new, needed, notice, outcome, replies)
-    result = _result(record.id, dict(stop), usage, run.events, writes, conversation, run.deps)
+    result = _result(conversation, dict(stop), writes, run.deps)
     result.output = None if halt else output
-    if status in ("waiting", "failed") and needs:
+    if status in ("waiting", "failed"):
         if new:
             stored = await run.journal.read(lambda tx: [items.by_id(tx, item.id) for item in new])
             run.items.update((item.id, item) for item in stored)
         result.waiting = [run.items[item.id] for item in needs if item.kind != "failed"]
+    if waiting := result.waiting:
+        add_background(waiting, run.events, conversation.messages[1:], writes, record.id)
         later = [messages.shown(message) for message in conversation.later]
-        for item in result.waiting:
-            item.messages = later
-        add_background(result.waiting, run.events, conversation.messages[1:], writes, record.id)
-        for item in result.waiting[:1]:  # events in memory may hold a key that the journal masks
-            safe = secrets.conceal([item.request, item.conversation])
-            for other in result.waiting:
-                other.request, other.conversation = safe
+        # Events in memory may hold a key that the journal masks.
+        request, said = secrets.conceal([waiting[0].request, waiting[0].conversation])
+        for item in waiting:
+            item.messages, item.request, item.conversation = later, request, said
     return result
 
 
@@ -172,24 +169,16 @@ async def give_message_to_person(
     reason = f"This message could not be answered: {secrets.mask(failure.reason)}"
     halt, writes = Halt(reason, failure.cause), await run.journal.writes(run.record)
     item = _hand_off(run, conversation, number, halt, writes)
-    data = {"name": design.name, "by": "code", "error": reason}
-    data |= {"halt": {"reason": reason, "cause": halt.cause}}  # type: ignore[dict-item]
-    run.add(Event("close", exchange_key(number), "", time.time(), data))
+    closed = Closed(error=reason, halt={"reason": reason, "cause": halt.cause})
+    run.add(closing(design.name, number, closed))
     await run.lease.commit(lambda tx: items.add(tx, run.record.number, item, notice))
 
 
-def _result(
-    id: str,
-    stop: Json,
-    usage: Json,
-    events: list[Event],
-    writes: list[Write],
-    conversation: Conversation,
-    deps: Any,
-) -> Result[Any]:
+def _result(conversation: Conversation, stop: Json, writes: list[Write], deps: Any) -> Result[Any]:
     # The lists are copied because a run that stays in memory goes on adding to its own.
-    lists: Json = {"events": events[:], "replies": conversation.replies[:]}
-    return Result(id, **stop, **lists, usage=Usage(**usage), writes=writes, deps=deps)
+    lists: Json = {"events": conversation.events[:], "replies": conversation.replies[:]}
+    usage = Usage(**conversation.usage)
+    return Result(conversation.id, **stop, **lists, usage=usage, writes=writes, deps=deps)
 
 
 def stored_result(
@@ -203,12 +192,10 @@ def stored_result(
     Without its design, the output is plain JSON.
     """
     record, events, conversation = stored.record, stored.events, Conversation(stored)
-    unanswered = len(conversation.outcomes) < len(conversation.messages)
     answers_more = record.status == "done" or record.cause == GIVEN_BACK
-    under_way = record.status == "running" or (answers_more and unanswered)
+    under_way = record.status == "running" or (answers_more and conversation.has_unanswered)
     stop = {"status": "running"} if under_way else ending(events)
-    usage = total_usage(events)
-    result = _result(record.id, stop, usage, events, stored.writes, conversation, deps)
+    result = _result(conversation, stop, stored.writes, deps)
     result.waiting = [
         item for item in stored.items if item.kind in ("approval", "unknown") and not item.decision
     ]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import time
 
 from turnout.errors import TurnoutError
-from turnout.journal.events import Closed, Stopped
+from turnout.journal.events import Closed
 from turnout.journal.items import ABOUT_A_RUN
 from turnout.journal.records import Event, Item
 from turnout.journal.steps import ending
 from turnout.journal.store import Stored
-from turnout.runtime.runs.conversation import Conversation, exchange_key
+from turnout.runtime.runs.conversation import Conversation, closing
 from turnout.runtime.runs.notices import about_run
 
 GIVEN_BACK = "given_back"
@@ -23,7 +23,7 @@ def events_to_give_back(stored: Stored) -> list[Event]:
         raise TurnoutError(
             f'Run "{record.id}" is {record.status}. Only one that was handed off can be given back.'
         )
-    events, now = list[Event](), time.time()
+    events: list[Event] = []
     for number in range(len(conversation.outcomes), len(conversation.messages)):
         if (item := _item_for(stored, number, is_first=not events)) is None:
             break  # it has only just come, so the design will answer it
@@ -36,10 +36,9 @@ def events_to_give_back(stored: Stored) -> list[Event]:
         said = conversation.messages[number]["value"]
         person = {"item": item.id, "input": said, "note": item.decision["reason"]}
         closed = Closed(error=stop["reason"], halt=halt, person=person)
-        data = {"name": record.name, "by": "code", **closed}
-        events.append(Event("close", exchange_key(number), "", now, data))
+        events.append(closing(record.name, number, closed))
     changes = {"cause": GIVEN_BACK, "reason": "A person dealt with it, and gave it back."}
-    return events and [*events, Event(Stopped.kind, "", "", now, stop | changes)]  # type: ignore[attr-defined]
+    return events and [*events, Event("stop", "", "", time.time(), stop | changes)]
 
 
 def _item_for(stored: Stored, number: int, is_first: bool) -> Item | None:

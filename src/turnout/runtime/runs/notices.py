@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from turnout.journal.events import Intended, each
@@ -58,14 +59,18 @@ def in_doubt(
 async def notify(journal: Journal, record: RunRecord, on_person: OnPerson | None) -> None:
     """Tell the team's own code, at least once: `resume --all` makes up for a missed call."""
     for item in await journal.unnotified(record):
-        try:
-            if on_person:
-                await awaited(on_person(item))
-        except (Exception, SystemExit) as error:
-            if is_shutdown(error):
-                raise
-            log.exception(
-                "on_person raised for %s. `turnout resume --all` tries it again.", item.id
-            )
-        else:
+        complaint = f"on_person raised for {item.id}. `turnout resume --all` tries it again."
+        if not on_person or await succeeds(partial(on_person, item), complaint):
             await journal.mark_notified(item)
+
+
+async def succeeds(callback: Callable[[], object], complaint: str) -> bool:
+    """Call the user's own code. If it raises, log that and go on, unless it is a shutdown."""
+    try:
+        await awaited(callback())
+    except (Exception, SystemExit) as error:
+        if is_shutdown(error):
+            raise
+        log.exception(complaint)
+        return False
+    return True

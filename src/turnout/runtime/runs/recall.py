@@ -43,15 +43,13 @@ async def recall(
     A process that `only_checks` an edit is no worker, even if the run is queued.
     """
     facts = await journal.start_of(record)
-    recent, options = recollect(journal, record, options)
+    options = recollect(journal, record, options)[1]
     if facts["given_deps"] and options.deps is None:
-        advice = _advice(record, facts)
-        raise CannotContinue(f"The run was started with deps= of its own. {advice}")
-    origin = Origin(journal, record, facts)
+        raise _refusal(record, facts, "The run was started with deps= of its own.")
     # A caller that brings the design also chooses the folder, and so does a queue's worker.
     if not (isinstance(source, Runnable) or record.space or ("queue" in facts and not only_checks)):
-        _refuse_another_folder(record, origin, options)
-    return _design(record, facts, origin, source, recent), options
+        _refuse_another_folder(record, Origin(journal, record, facts), options)
+    return _design(journal, record, facts, source), options
 
 
 async def find_design(
@@ -61,9 +59,7 @@ async def find_design(
 
     `prefer_here` takes the working folder's copy of the code, even while the first is still there.
     """
-    facts = await journal.start_of(record)
-    origin = Origin(journal, record, facts, prefer_here)
-    return _design(record, facts, origin, source, recollect(journal, record, Options())[0])
+    return _design(journal, record, await journal.start_of(record), source, prefer_here)
 
 
 async def find_on_person(journal: Journal, record: RunRecord, source: Source) -> OnPerson | None:
@@ -72,36 +68,34 @@ async def find_on_person(journal: Journal, record: RunRecord, source: Source) ->
 
 
 def _design(
-    record: RunRecord, facts: Started, origin: Origin, source: Source, recent: Runnable[Any] | None
+    journal: Journal, record: RunRecord, facts: Started, source: Source, prefer_here: bool = False
 ) -> Runnable[Any]:
+    origin = Origin(journal, record, facts, prefer_here)
     if isinstance(source, Runnable):
         design = source
-    elif known := recent or origin.successor:
+    elif known := recollect(journal, record, Options())[0] or origin.successor:
         design = known
     elif not record.target:
-        raise CannotContinue(
-            f"{record.name} was not defined at the top of a file that can be imported. "
-            + _advice(record, facts)
-        )
+        why = f"{record.name} was not defined at the top of a file that can be imported."
+        raise _refusal(record, facts, why)
     else:
         try:
             design = source(*origin.code())
         except TurnoutError as error:
-            raise CannotContinue(f"{error} {_advice(record, facts)}") from error
+            raise _refusal(record, facts, str(error)) from error
     design.locate()
     design = design.serving(record.name)
     if design.label != record.name:
-        raise CannotContinue(
-            f'Run "{record.id}" belongs to {record.name}, not to {design.label}. '
-            + _advice(record, facts)
-        )
+        why = f'Run "{record.id}" belongs to {record.name}, not to {design.label}.'
+        raise _refusal(record, facts, why)
     return design
 
 
-def _advice(record: RunRecord, facts: Started) -> str:
+def _refusal(record: RunRecord, facts: Started, why: str) -> CannotContinue:
     tenant = record.tenant and f', tenant="{record.tenant}"'
     deps = ", deps=..." if facts["given_deps"] else ""
-    return f'From Python, run `await {record.name}.resume("{record.id}"{tenant}{deps})`.'
+    resume = f'await {record.name}.resume("{record.id}"{tenant}{deps})'
+    return CannotContinue(f"{why} From Python, run `{resume}`.")
 
 
 def _refuse_another_folder(record: RunRecord, origin: Origin, options: Options) -> None:
@@ -112,13 +106,9 @@ def _refuse_another_folder(record: RunRecord, origin: Origin, options: Options) 
         f'Run "{record.id}" was started in {origin.folder}, and its tools may use files there. '
         f"Continue it from that folder, or import {record.name} and call its own `resume`."
     )
-    in_memory = (
-        options.deps,
-        options.on_person,
-        options.limits,
-        None if isinstance(options.model, str) else options.model,
-    )
-    if not record.target or any(v is not None for v in in_memory):
+    model = None if isinstance(options.model, str) else options.model
+    in_memory = (options.deps, options.on_person, options.limits, model)
+    if not record.target or any(option is not None for option in in_memory):
         raise CannotContinue(message)
     raise InAnotherFolder(message, origin.folder)
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from turnout import secrets
@@ -152,30 +153,24 @@ async def rehearse(
             return Rehearsal("stranded", secrets.mask(f"Its input no longer fits: {error}"))
         return Rehearsal("continues")
     options = replace(options, space="check", listen=None)
+    dry_run = partial(_DryRun, journal, design=design, at_write=at_write)
     used: list[bool] = []
     if options.deps is None and (first["given_deps"] or not real_deps):
         lazy = replace(options, deps=_Placeholder(lambda: used.append(True)))
-        found = await _replay(journal, stored, design, lazy, at_write)
+        found = await _replay(stored, partial(dry_run, options=lazy))
         if not used:
             return found
         if first["given_deps"]:
             return Rehearsal("unknown", "Its code uses the deps= that the run was started with.")
-    return await _replay(journal, stored, design, options, at_write)
+    return await _replay(stored, partial(dry_run, options=options))
 
 
-async def _replay(
-    journal: Journal,
-    stored: Stored,
-    design: Runnable[Any],
-    options: Options,
-    at_write: AtWrite | None,
-) -> Rehearsal:
+async def _replay(stored: Stored, dry_run: Callable[[Stored], _DryRun]) -> Rehearsal:
     known = stored.events
     while True:
-        copy = replace(stored, events=known[:])
-        run = _DryRun(journal, copy, design, options, at_write)
+        run = dry_run(copy := replace(stored, events=known[:]))
         async with asyncio.timeout(run.replay.clock + _SECONDS) as timer:
-            await Execution(run, copy, design).work()
+            await Execution(run, copy, run.design).work()
         run.closed = True
         new, error = run.events[len(known) :], run.halt and run.halt.error
         if timer.expired():

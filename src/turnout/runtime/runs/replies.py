@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -14,11 +15,10 @@ from turnout.journal import outbox
 from turnout.journal.lease import Renewed, heart, lease_seconds
 from turnout.journal.records import Delivery, RunRecord
 from turnout.journal.store import Journal
-from turnout.runtime.engine.exits import is_shutdown
-from turnout.runtime.engine.run import log
-from turnout.runtime.engine.threads import abandon, awaited
+from turnout.runtime.engine.threads import abandon
 from turnout.runtime.engine.values import digest
 from turnout.runtime.runs.conversation import Conversation, output_of
+from turnout.runtime.runs.notices import succeeds
 from turnout.runtime.runs.runnable import Runnable
 
 _LONGEST_PAUSE = 300.0
@@ -36,13 +36,14 @@ async def deliver(
     db, run, seconds = journal.db, record.number, lease_seconds()
     claim, number = Renewed(db, seconds, outbox.RENEW, run), None
     claim_next = partial(outbox.claim_next, run=run, seconds=seconds)
+    complaint = f"on_reply raised for run {record.id}. It will be tried again."
     try:
         while (number := await db.transact(partial(claim_next, delivered=number))) is not None:
             heart.keep(claim)
             if conversation is None or number >= len(conversation.outcomes):
                 stored = await journal.reload(record)
                 record, conversation = stored.record, Conversation(stored)
-            if not await _call(design, record, conversation, number):
+            if not await succeeds(partial(_call, design, record, conversation, number), complaint):
                 retry_later(journal, design)
                 return await db.transact(partial(outbox.release, run=run))
     finally:
@@ -66,24 +67,19 @@ def retry_later(journal: Journal, design: Runnable[Any]) -> None:
             if not await journal.owing_replies(design.label):
                 _retries.pop(key, None)
 
-    asyncio.get_running_loop().call_later(
-        pause, lambda: abandon(asyncio.create_task(retry())), context=Context()
-    )
+    start_later(pause, retry)
 
 
-async def _call(
-    design: Runnable[Any], record: RunRecord, conversation: Conversation, number: int
-) -> bool:
-    try:
-        if design.on_reply:  # else a deploy has removed it
-            id = digest(record.tenant, record.id, record.started, number, size=16)
-            message = conversation.messages[number]["id"]
-            output = output_of(conversation.outcomes[number], design)
-            reply = Delivery(id, record.id, message, output, record.tenant, record.labels)
-            await awaited(design.on_reply(reply))
-    except (Exception, SystemExit) as error:
-        if is_shutdown(error):
-            raise
-        log.exception("on_reply raised for run %s. It will be tried again.", record.id)
-        return False
-    return True
+def start_later(seconds: float, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Start work in the background, outside any run, unless the event loop has ended by then."""
+    loop = asyncio.get_running_loop()
+    loop.call_later(seconds, lambda: abandon(loop.create_task(work())), context=Context())
+
+
+def _call(design: Runnable[Any], run: RunRecord, conversation: Conversation, number: int) -> object:
+    if design.on_reply is None:  # a deploy has removed it
+        return None
+    id = digest(run.tenant, run.id, run.started, number, size=16)
+    message = conversation.messages[number]["id"]
+    output = output_of(conversation.outcomes[number], design)
+    return design.on_reply(Delivery(id, run.id, message, output, run.tenant, run.labels))

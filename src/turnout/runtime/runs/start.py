@@ -70,14 +70,12 @@ async def start(design: Runnable[T], input: Any, options: Options) -> Result[T]:
     new = NewRun(design.label, design.target, as_text(input), facts, tenant, labels)
     new.version, new.entry = "" if queue else design.version, options.entry
     taken = await journal.create(id, options.space, new)
-    if taken and queue:
-        with suppress(LeaseLost):
+    with suppress(LeaseLost):
+        if taken and queue:
             await taken[1].release("running", {})
-        return await _leave_to_workers(journal, taken[0].record, queue, options, design, 0)
-    if taken:
-        run = Run(journal, *taken, options)
-        run.model = model
-        with suppress(LeaseLost):
+        elif taken:
+            run = Run(journal, *taken, options)
+            run.model = model
             return await Execution(run, taken[0], design, (input,)).drive(0)
     record = await journal.run(id, options.space, tenant)
     if called.serving(record.name) not in (design, called):  # a process with other shares won
@@ -155,27 +153,17 @@ async def _continue(
     source: Source,
     message: int | None = None,
 ) -> Result[Any]:
+    """Advance a stored run here, or leave it to its queue's workers."""
     if not (labels := valid(options.labels)).items() <= record.labels.items():
         await journal.label(record, labels)
     if options.queue == "" or not (queue := await journal.queue_of(record)):
         return await advance(journal, record, options, source, message)
     if record.status in ("failed", "waiting"):
         await journal.mark_due(record)
-    design = source if isinstance(source, Runnable) else None
-    return await _leave_to_workers(journal, record, queue, options, design, message)
-
-
-async def _leave_to_workers(
-    journal: Journal,
-    record: RunRecord,
-    queue: str,
-    options: Options,
-    design: Runnable[Any] | None,
-    message: int | None,
-) -> Result[Any]:
     await wake(queue, record)  # after the journal has the news, so a lost signal only delays it
     if options.wait:
         await stopped(journal, record, message)
+    design = source if isinstance(source, Runnable) else None
     return stored_result(await journal.reload(record), design, message=message)
 
 
@@ -200,11 +188,8 @@ async def advance(
         except CannotContinue as error:
             stored = await journal.reload(record)
             if not finished and not ended_before(stored):
-                if (
-                    message is not None
-                    and stored.record.status == "waiting"
-                    and not stored.record.due
-                ):
+                is_parked = stored.record.status == "waiting" and not stored.record.due
+                if is_parked and message is not None:
                     return stored_result(stored, message=message)  # a redelivery changes nothing
                 if not isinstance(error, InAnotherFolder):
                     raise

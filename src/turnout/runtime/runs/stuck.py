@@ -6,10 +6,8 @@ process that has run a design with `on_person`, for as long as its event loop la
 
 from __future__ import annotations
 
-import asyncio
 import time
 from contextlib import suppress
-from contextvars import Context
 from typing import Any
 
 from turnout import secrets
@@ -19,10 +17,10 @@ from turnout.journal.lease import lease_seconds
 from turnout.journal.records import Item, RunRecord
 from turnout.journal.steps import ending
 from turnout.journal.store import GRACE, Journal, Stored
-from turnout.runtime.engine.threads import abandon, is_run_sync_loop
+from turnout.runtime.engine.threads import is_run_sync_loop
 from turnout.runtime.runs.conversation import Conversation
 from turnout.runtime.runs.notices import about_run, in_doubt, notify, story
-from turnout.runtime.runs.replies import retry_later
+from turnout.runtime.runs.replies import retry_later, start_later
 from turnout.runtime.runs.runnable import Runnable
 
 _next_look: dict[tuple[str, str], float] = {}  # by journal and design
@@ -43,13 +41,11 @@ async def report_stuck(journal: Journal, name: str | None = None) -> list[RunRec
 async def report_cannot_continue(journal: Journal, record: RunRecord, error: TurnoutError) -> None:
     """A decision or a message is on record, and this process cannot act on it."""
     stored = await journal.reload(record)
-    if not (
-        record.space or any(item.kind == "stopped" and not item.decision for item in stored.items)
-    ):
+    is_reported = any(item.kind == "stopped" and not item.decision for item in stored.items)
+    if not (record.space or is_reported):
         reason = f"The run cannot go on. {secrets.mask(str(error))}"
-        await journal.add_items(
-            stored.record, [_about(stored, "stopped", reason, "cannot_continue")]
-        )
+        item = _about(stored, "stopped", reason, "cannot_continue")
+        await journal.add_items(stored.record, [item])
 
 
 def _items(stored: Stored) -> list[Item]:
@@ -86,11 +82,7 @@ async def watch(journal: Journal, design: Runnable[Any]) -> None:
     _next_look[key] = now + seconds
     # A peer may die while this process is idle. If a run looks first, its timer replaces this one.
     if not is_run_sync_loop():  # which could stand still in the middle of a look
-        asyncio.get_running_loop().call_later(
-            seconds * 1.1,
-            lambda: abandon(asyncio.create_task(watch(journal, design))),
-            context=Context(),
-        )
+        start_later(seconds * 1.1, lambda: watch(journal, design))
     with suppress(TurnoutError):  # the caller's own run has ended, and its result must reach them
         if design.on_reply and await journal.owing_replies(design.label):
             retry_later(journal, design)  # in the background, so that no request waits for them
