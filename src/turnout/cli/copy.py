@@ -2,6 +2,7 @@
 
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.journal.copy import copy_journal
+from turnout.text import counted
 
 
 def command(source: str, destination: str, /, *, json: JsonFlag = False) -> None:
@@ -15,7 +16,9 @@ def command(source: str, destination: str, /, *, json: JsonFlag = False) -> None
     if json:
         print_json(counts)
         return
-    say("Copied " + ", ".join(f"{count:,} {table}" for table, count in counts.items()) + ".")
+    runs, writes = counted(counts["runs"], "run"), counted(counts["writes"], "write")
+    items = counted(counts["items"], "inbox item")
+    say(f"Copied the whole journal, with {runs}, {writes} and {items}.")
     say(
         "Point TURNOUT_JOURNAL at the copy everywhere: two journals cannot see each other's writes."
     )
