@@ -69,8 +69,7 @@ class Reading:
         self._digests: set[bytes] = set()
         self._seen: set[int] = set()
         self._groups: dict[str, str] = {}
-        self._lost_sessions: set[str] = set()  # the ids that broken lines name
-        self._lost_results: set[str] = set()
+        self._lost_results: set[str] = set()  # the ids of the calls that broken lines name
         self._lost_a_message = False  # among those that stand on their own
 
     def __iter__(self) -> Iterator[Trace]:
@@ -99,8 +98,7 @@ class Reading:
 
     def _traces(self) -> Iterator[Trace]:
         with closing(Spool()) as one, closing(Spool()) as two, closing(Spool()) as three:
-            self._logs, self._spans = logs.Logs(one), Spans(two)
-            self._sessions = Sessions(three, self._lost_sessions)
+            self._logs, self._spans, self._sessions = logs.Logs(one), Spans(two), Sessions(three)
             for source in self.sources:
                 for trace in self._source(source):
                     trace.group = shown(source)
@@ -216,12 +214,11 @@ class Reading:
         for place, record in enumerate(inside, 1):
             where = f"{around} item {place}"
             try:
-                if not (format and isinstance(record, dict) and format.matches(record)):
-                    found += self._record(record, where, _format(record))
-                elif format.spans:
+                own = format and isinstance(record, dict) and format.matches(record)
+                if own and format and format.spans:
                     self._spans.add(format.spans(record), where)
                 else:
-                    found += self._record(record, where, format)
+                    found += self._record(record, where, format if own else _format(record))
             except MISSHAPEN as error:
                 self._refuse(record, where, format, error)
         return found
@@ -274,7 +271,7 @@ class Reading:
             named[kind.lower()].add(id)
         traces, sessions = named.pop("trace", set()), named.pop("session", set())
         self._spans.damaged.update(traces, map(hex_id, traces))
-        self._lost_sessions.update(sessions)
+        self._sessions.lost.update(sessions)
         self._lost_results.update(*named.values())
         is_tail = unread.count("}") > unread.count("{")  # of a line whose start is lost
         if is_tail or not what.startswith("not "):

@@ -99,6 +99,14 @@ def conversation(labels: Json) -> str:
     return label(first(labels, *_CONVERSATION))
 
 
+def case(labels: Any) -> str:
+    return label(first(labels, *CASES))
+
+
+def grade(labels: Any) -> bool | None:
+    return passed(first(labels, *GRADES))
+
+
 def column(heading: str) -> str:
     """A table's heading, spelled as the readers expect it."""
     heading = heading.strip().lstrip("\ufeff")
@@ -134,7 +142,7 @@ def whole(value: Any) -> int:
 
 
 def count(record: Any, *names: str) -> int:
-    return 0 if (value := first(record, *names)) is None else whole(value)
+    return whole(first(record, *names) or 0)
 
 
 def passed(value: Any) -> bool | None:
@@ -218,8 +226,13 @@ def usage(value: Any, cost: Any = None) -> Used | None:
     read = read or count(value, "cached_content_token_count", "cachedContentTokenCount")
     stored = stored or count(details, "cache_write_tokens", "cache_creation")
     stored = stored or sum(count(details, f"ephemeral_{t}_input_tokens") for t in ("5m", "1h"))
-    dollars = number(value.get("cost") if cost is None else cost)
-    return (sent, read, stored, written, dollars) if sent or written else None
+    return used(sent, read, stored, written, cost=value.get("cost") if cost is None else cost)
+
+
+def used(*counts: Any, cost: Any = None) -> Used | None:
+    """The four counts of `Used` and a cost as a log gives them, or None if it counted no token."""
+    sent, read, stored, written = map(whole, counts)
+    return (sent, read, stored, written, number(cost)) if sent or written else None
 
 
 def divided(total: Used, weights: list[tuple[int, int]]) -> list[Used]:
@@ -231,8 +244,8 @@ def divided(total: Used, weights: list[tuple[int, int]]) -> list[Used]:
 
     sent, read, stored, written, cost = total
     costs = [cost and cost / len(weights)] * len(weights)
-    inputs = parts(sent, 0), parts(read, 0), parts(stored, 0)
-    return [*zip(inputs[0], inputs[1], inputs[2], parts(written, 1), costs, strict=True)]
+    columns = parts(sent, 0), parts(read, 0), parts(stored, 0), parts(written, 1), costs
+    return [*zip(*columns, strict=True)]
 
 
 def schemas(tools: Any) -> list[Schema]:

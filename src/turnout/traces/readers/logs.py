@@ -151,8 +151,7 @@ class Logs:
                 return False
             self._seen.add(identity)
         labels = mapping(request.get("metadata")) | fields.labels(record)
-        case = fields.label(first(labels, *fields.CASES))
-        thread = fields.conversation(labels)
+        case, thread = fields.case(labels), fields.conversation(labels)
         pair = text(first(record, "custom_id", "request_id"))
         asked = None if request else self._unanswered.pop(pair, None)
         start = hash((thread, case, text(labels.get("trial"))))
@@ -162,7 +161,7 @@ class Logs:
         about: tuple[Any, ...] = (
             thread or fields.label(record.get("id")) or id or where,
             case or None,
-            fields.passed(first(labels, *fields.GRADES)),
+            fields.grade(labels),
             _format(request, response, history),
             where,
             first(request, "tools", "functions") or response.get("tools"),

@@ -58,16 +58,14 @@ _BODY = ("content", "parts", "tool_calls", "function_call", "toolCalls", "refusa
 _OF_A_REPLY = frozenset({"refusal", "id", "model", "usage", "usage_metadata"})
 _OF_A_RESULT = frozenset({"name", "is_error", "isError", "error", "status"})
 _ANSWERED = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "id")
+_PART_KEYS = {"type", "text", "annotations", "cache_control", "citations", "id"}
 _HOLDERS = ("messages", "choices", "generations", "candidates", "contents", "output", "input")
 
 
 def read(value: Any, role: str = "user") -> list[Said]:
     """The messages in a request, a response, a list or a single one. `role` is for bare text."""
     said: list[Said] = []
-    if type(value) is list and len(value) == 1 and type(value[0]) is dict and "role" in value[0]:
-        _message(value[0], said)  # as most replies are, and most additions to a history
-    else:
-        _collect(decoded(value), role, said)
+    _collect(decoded(value), role, said)
     return said
 
 
@@ -118,19 +116,16 @@ def _is_item(kind: str) -> bool:
 
 def _collect(value: Any, role: str, said: list[Said]) -> None:
     if isinstance(value, list):
-        if value and type(value[0]) is dict and "role" in value[0]:  # the usual list of messages
-            for item in value:
-                if type(item) is dict and "role" in item:
-                    _message(item, said)
-                else:
-                    _collect(item, role, said)
-        elif _is_parts(value):
+        if _is_parts(value):
             _message({"role": role, "content": value}, said)
         elif len(value) == 2 and isinstance(value[0], str) and value[0] in _ROLES:
             _message({"role": value[0], "content": value[1]}, said)
         else:
             for item in value:
-                _collect(item, role, said)
+                if type(item) is dict and "role" in item:  # as nearly all are
+                    _message(item, said)
+                else:
+                    _collect(item, role, said)
     elif not isinstance(value, dict):
         if value is not None and value != "":
             said.append(Said(role, text(value)))
@@ -290,9 +285,6 @@ def result_text(content: Any) -> str:
     return text(content)
 
 
-_PART_KEYS = {"type", "text", "annotations", "cache_control", "citations", "id"}
-
-
 class Transcript:
     """Builds turns from messages, giving each result to the call that it answers."""
 
@@ -336,7 +328,3 @@ class Transcript:
                 call.result, call.error = said.text, said.error or call.error
                 return True
         return False
-
-
-def to_usage(used: Used | None) -> Usage | None:
-    return None if used is None else Usage(1, *used)

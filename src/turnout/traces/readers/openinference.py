@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 
 from turnout.models.messages import Json
-from turnout.traces.readers.fields import Used, count, first, mapping, number, numbered, text
+from turnout.traces.readers.fields import first, mapping, numbered, text, used
 from turnout.traces.readers.spans import Span
 
 KIND = "openinference.span.kind"
 KINDS = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "CHAIN": ""}
+_COUNTS = ("prompt", "prompt_details.cache_read", "prompt_details.cache_write", "completion")
 
 
 def read(span: Span, attributes: Json) -> None:
@@ -36,7 +37,8 @@ def read(span: Span, attributes: Json) -> None:
         span.input = sent or span.input or get("input.value")
         span.output = given or span.output or get("output.value")
         span.tools = tools or mapping(get("llm.invocation_parameters")).get("tools") or span.tools
-        span.used = _used(attributes) or span.used
+        counts = [get(f"llm.token_count.{name}") for name in _COUNTS]
+        span.used = used(*counts, cost=get("llm.cost.total")) or span.used
 
 
 def _flat(item: Json, wrapper: str) -> Json:
@@ -65,12 +67,3 @@ def _messages(attributes: Json, prefix: str) -> list[Json]:
             "name": message.get("name"),
         })  # fmt: skip
     return found
-
-
-def _used(attributes: Json) -> Used | None:
-    sent = count(attributes, "llm.token_count.prompt")
-    written = count(attributes, "llm.token_count.completion")
-    read = count(attributes, "llm.token_count.prompt_details.cache_read")
-    stored = count(attributes, "llm.token_count.prompt_details.cache_write")
-    cost = number(attributes.get("llm.cost.total"))
-    return (sent, read, stored, written, cost) if sent or written else None

@@ -19,9 +19,9 @@ _Key = tuple[Format, str]
 class Sessions:
     """Takes lines in the order of their files, then gives the runs that they make up."""
 
-    def __init__(self, spool: Spool, lost: set[str]) -> None:
-        """`lost` will hold the ids of the sessions that broken lines name."""
-        self._spool, self._lost = spool, lost
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self.lost: set[str] = set()  # the ids of the sessions that broken lines name
         self._lines: dict[_Key, list[int]] = defaultdict(list)
         self._began: dict[_Key, str] = {}
         self._damaged: set[_Key] = set()
@@ -53,14 +53,15 @@ class Sessions:
         for key, where in self._began.items():
             if key not in taken:
                 family = [key]
+                taken.add(key)
                 for member in family:
-                    taken.add(member)
-                    family += sorted(self._related[member].difference(family), key=itemgetter(1))
+                    family += sorted(self._related[member] - taken, key=itemgetter(1))
+                    taken |= self._related[member]
                 yield where, partial(self._trace, family)
 
     def _trace(self, family: list[_Key]) -> Trace | None:
         """A session and its forks, which go by the id of the earliest."""
-        if any(key in self._damaged or key[1] in self._lost for key in family):
+        if any(key in self._damaged or key[1] in self.lost for key in family):
             raise ValueError("the session that begins here has a broken line")
         lines = {key: [*map(self._spool.get, self._lines[key])] for key in family}
         first, *later = sorted(family, key=lambda key: _period(lines[key]))

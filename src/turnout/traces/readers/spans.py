@@ -19,7 +19,7 @@ from turnout.traces.readers import fields, messages
 from turnout.traces.readers.fields import MISSHAPEN, Used, decoded, first, mapping
 from turnout.traces.readers.messages import MOST_OPEN, Said
 from turnout.traces.readers.spool import Spool
-from turnout.traces.readers.threads import Ends, Mark, continued, threads
+from turnout.traces.readers.threads import Ends, Mark, continued, left, threads
 from turnout.traces.trace import Call, Trace, Turn
 
 UNKNOWN = "?"  # the trace of a span that names only its parent
@@ -140,17 +140,12 @@ class Spans:
         spans = _gathered(self._parts(trace)[1]).values()
         if not (calls := _requests(spans)):
             return None
-        return Ends(_case(spans), calls[0].start, calls[-1].input, calls[-1].output)
+        return calls[0].start, left(_case(spans), calls[-1].input, calls[-1].output)
 
     def _place_strays(self) -> None:
         wanted = {*self._parents, *self._parents.values()}
-        homes = {
-            row[1]: trace
-            for trace, places in self._traces.items()
-            for place in places
-            for row in self._spool.get(place)[1]
-            if row[1] in wanted
-        }
+        placed = ((span.id, trace) for trace in self._traces for span in self._parts(trace)[1])
+        homes = {id: trace for id, trace in placed if id in wanted}
         for id, place in self._strays:
             chain = {id}
             while id not in homes and (parent := self._parents.get(id)) and parent not in chain:
@@ -163,7 +158,8 @@ class Spans:
 def _merged(span: Span, other: Span) -> Span:
     """The first, with its gaps filled from the second."""
     pairs = zip(_as_row(span), _as_row(other), strict=True)
-    return Span(*[own if own or own is False else filler for own, filler in pairs])
+    row: list[Any] = [own if own or own is False else filler for own, filler in pairs]
+    return Span(*row)
 
 
 def _gathered(parts: list[Span]) -> dict[str, Span]:
@@ -171,13 +167,15 @@ def _gathered(parts: list[Span]) -> dict[str, Span]:
     if len(spans) == len(parts):  # each span came whole
         return spans
     spans = {}
-    events: dict[str, list[Any]] = {}
+    events: dict[str, dict[str, Any]] = defaultdict(dict)
     for part in parts:
         spans[part.id] = _merged(spans[part.id], part) if part.id in spans else part
-        if part.events:
-            events.setdefault(part.id, []).append(part.events)
+        for event in part.events or ():  # a log record that was read twice is still one message
+            events[part.id][repr(event)] = event
     for id, found in events.items():
-        spans[id] = _with_events(spans[id], found)
+        sent = [message for side, _, message in found.values() if side == "in"]
+        given = [message for side, _, message in found.values() if side == "out"]
+        spans[id] = _merged(spans[id], Span("", "", input=sent, output=given[:1]))
     return spans
 
 
@@ -230,14 +228,6 @@ def _trace(ids: list[str], parts: list[Span], where: str, damaged: set[str]) -> 
     tools = next(filter(None, map(_TOOLS, calls)), None)
     trace.tools = fields.schemas(tools) if tools else []
     return trace
-
-
-def _with_events(span: Span, batches: list[Any]) -> Span:
-    # A log record that was read twice is still one message.
-    events = {repr(event): event for batch in batches for event in batch}.values()
-    sent = [message for side, _, message in events if side == "in"]
-    given = [message for side, _, message in events if side == "out"]
-    return _merged(span, Span("", "", input=sent, output=given[:1]))
 
 
 def _nearest_above(spans: dict[str, Span]) -> dict[str, Span]:

@@ -9,22 +9,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnout.traces.readers import messages
 from turnout.traces.readers.fields import MISSHAPEN
 from turnout.traces.readers.messages import UNIQUE_ID, Said
 
 Mark = str | int | None  # of a reply: its call's unique id, or else a hash of what was said
-
-
-class Ends(NamedTuple):
-    """When a trace's first model call began, and what its last one was sent and said."""
-
-    case: str
-    start: float
-    last_request: Any
-    last_reply: Any
+Ends = tuple[float, list[Mark]]  # when a trace's first model call began, and what its last one said
 
 
 def threads(
@@ -35,7 +27,7 @@ def threads(
     for trace in traces if follows else ():
         with suppress(*MISSHAPEN):  # it is reported when the trace is built
             if found := ends(trace):
-                timeline.append((found.start, trace, wanted.intersection(_leaves(found))))
+                timeline.append((found[0], trace, wanted.intersection(found[1])))
     joined = {trace: [trace] for trace in traces}
     waiting: dict[Mark, list[list[str]]] = defaultdict(list)
     for _, trace, marks in sorted(timeline, key=lambda each: each[0]):
@@ -61,9 +53,10 @@ def continued(case: str, first_request: Any) -> Mark:
     return None
 
 
-def _leaves(ends: Ends) -> list[Mark]:
-    reply = messages.as_one_reply(messages.read(ends.last_reply, "assistant"))
-    return _marks(ends.case, messages.read(ends.last_request), reply)
+def left(case: str, last_request: Any, last_reply: Any) -> list[Mark]:
+    """The marks by which a later trace may show that it goes on from this reply."""
+    reply = messages.as_one_reply(messages.read(last_reply, "assistant"))
+    return _marks(case, messages.read(last_request), reply)
 
 
 def _marks(case: str, history: Sequence[Said], reply: Said) -> list[Mark]:

@@ -25,8 +25,8 @@ def read(run: Json) -> Trace:
         [*_turns(run, "")],
         next((_words(step["message"]) for step in steps if step["source"] == "system"), ""),
         fields.schemas(first(run.get("agent"), "tool_definitions")),
-        case=label(first(labels, *fields.CASES)) or None,
-        passed=fields.passed(first(labels, *fields.GRADES)),
+        case=fields.case(labels) or None,
+        passed=fields.grade(labels),
         cost=number(first(run.get("final_metrics"), "total_cost_usd")),
         format="atif",
     )

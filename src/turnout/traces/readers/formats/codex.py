@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from turnout.models.messages import Json
 from turnout.traces.readers import fields, messages
-from turnout.traces.readers.fields import count, first, mapping, text
+from turnout.traces.readers.fields import first, mapping, text
 from turnout.traces.readers.format import Format
 from turnout.traces.readers.messages import Said
 from turnout.traces.readers.sessions import once
@@ -25,6 +25,7 @@ from turnout.traces.trace import Trace
 _CONTEXT = re.compile(
     r"\s*(# AGENTS\.md instructions|<(environment_context|user_instructions|turn_aborted)>)"
 )
+_COUNTS = ("input", "cached_input", "cache_write_input", "output")
 _EXIT_CODE = re.compile(r'(?:^Exit code: |^Process exited with code |"exit_code": ?)(-?\d+)', re.M)
 
 
@@ -108,11 +109,12 @@ def read(lines: list[Json]) -> Trace | None:
             info = mapping(payload.get("info"))
             # The last count is sent again whenever the rate limits are.
             if info and (running := info.get("total_token_usage") or object()) != total:
-                total = running
+                total, last = running, info.get("last_token_usage")
+                used = fields.used(*(first(last, f"{name}_tokens") for name in _COUNTS))
                 if reply is None or heard[reply].used:
-                    early = _used(info)
+                    early = used
                 else:
-                    heard[reply].used = _used(info)
+                    heard[reply].used = used
                 reply = None
         elif kind == "compacted":  # the count before it was for writing a summary
             early = None
@@ -138,12 +140,6 @@ def _told(said: Said) -> Said:
     if said.role == "tool" and (code := _EXIT_CODE.search(f"{said.text[:200]}\n{said.text[-80:]}")):
         return replace(said, error=code[1] != "0")
     return said
-
-
-def _used(info: Json) -> fields.Used | None:
-    names = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
-    sent, cached, stored, written = (count(info.get("last_token_usage"), name) for name in names)
-    return (sent, cached, stored, written, None) if sent or written else None
 
 
 FORMAT = Format(name="Codex sessions", matches=matches, session=session, shares=shares, lines=read)

@@ -15,7 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from turnout.models.messages import Json
+from turnout.models.messages import Json, Usage
 from turnout.traces.readers import fields, files, messages
 from turnout.traces.readers.fields import count, first, label, listed, mapping, text
 from turnout.traces.readers.format import Complain, Format
@@ -73,8 +73,10 @@ def read(sample: Json) -> Trace:
             transcript.add(reply, "subagent")
             for id in (id for id, _, _ in reply.calls if id in results):
                 ended = _whole(results[id], attachments)
-                transcript.add(_said(ended | _as_message(ended))[0])
-        transcript.turns[-1].usage = messages.to_usage(_used(event["output"].get("usage")))
+                answer = {"role": "tool", "tool_call_id": id, "content": ended.get("result")}
+                transcript.add(_said(ended | answer)[0])
+        used = _used(event["output"].get("usage"))
+        transcript.turns[-1].usage = used and Usage(1, *used)
         transcript.turns[-1].model = text(event.get("model"))
     hear(len(said))
     for call in (call for turn in transcript.turns for call in turn.calls):
@@ -96,10 +98,6 @@ def read(sample: Json) -> Trace:
 
 def _reply(event: Json) -> Json:
     return mapping(first(next(iter(listed(first(event["output"], "choices"))), None), "message"))
-
-
-def _as_message(event: Json) -> Json:
-    return {"role": "tool", "tool_call_id": event["id"], "content": event.get("result")}
 
 
 def _said(message: Json) -> list[Said]:
@@ -127,8 +125,7 @@ def _used(usage: Any) -> fields.Used | None:
     sent, written = count(usage, "input_tokens"), count(usage, "output_tokens")
     if count(usage, "total_tokens") != sent + written:  # else the input already holds them
         sent += cached + stored
-    cost = fields.number(first(usage, "total_cost"))
-    return (sent, cached, stored, written, cost) if sent or written else None
+    return fields.used(sent, cached, stored, written, cost=first(usage, "total_cost"))
 
 
 def _passed(scores: Json) -> bool | None:

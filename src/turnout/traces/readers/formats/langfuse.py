@@ -104,18 +104,16 @@ def _without_tools(sent: Any) -> tuple[Any, Any]:
 
 
 def _used(record: Json) -> Used | None:
-    details = mapping(first(record, "usageDetails", "usage_details")) or mapping(
-        record.get("usage")
-    )
-    counts = {key: int(number(value) or 0) for key, value in details.items()}
+    details = mapping(first(record, "usageDetails", "usage_details"))
+    details = details or mapping(record.get("usage"))
+    counts = {key: fields.whole(value) for key, value in details.items()}
+    named = details | record
     cached = {key: value for key, value in counts.items() if "cache" in key}
     stored = sum(value for key, value in cached.items() if "creation" in key or "write" in key)
     read = sum(cached.values()) - stored
-    sent = fields.count(details | record, "input_tokens", "prompt_tokens", "promptTokens")
+    sent = fields.count(named, "input_tokens", "prompt_tokens", "promptTokens")
     sent = counts.get("input") or sent or fields.count(record, "inputUsage")
-    written = fields.count(
-        details | record, "output_tokens", "completion_tokens", "completionTokens"
-    )
+    written = fields.count(named, "output_tokens", "completion_tokens", "completionTokens")
     written = counts.get("output") or written or fields.count(record, "outputUsage")
     # Each kind of token is meant to be counted apart, but some integrations repeat them in the
     # plain counts. The total tells which.
@@ -125,7 +123,7 @@ def _used(record: Json) -> Used | None:
     cost = first(mapping(first(record, "costDetails", "cost_details")), "total")
     cost = cost or first(record, "totalCost", "calculatedTotalCost", "total_cost")
     # Langfuse writes zero for a model whose price it does not know.
-    return (sent, read, stored, written, number(cost) or None) if sent or written else None
+    return fields.used(sent, read, stored, written, cost=number(cost) or None)
 
 
 FORMAT = Format(name="Langfuse exports", matches=matches, unwrap=unwrap, spans=read)

@@ -91,7 +91,7 @@ def _filled(span: Span, record: Json, attributes: Json, logged: Any) -> Span:
     if record.get("status") or "status_code" in record or not _FAULTS.isdisjoint(attributes):
         span.error = _error(record, attributes, events)
     if not _LABELS.isdisjoint(attributes):
-        span.case = fields.label(first(attributes, *fields.CASES))
+        span.case = fields.case(attributes)
         span.conversation = fields.label(first(attributes, *_CONVERSATION))
         span.passed = passed(attributes.get("passed"))
     genai.read(span, attributes, events)

@@ -57,8 +57,8 @@ def read(records: list[Json]) -> Trace | None:
         "",
         transcript.turns,
         transcript.system,
-        case=label(first(labels, *fields.CASES)) or None,
-        passed=fields.passed(first(labels, *fields.GRADES)),
+        case=fields.case(labels) or None,
+        passed=fields.grade(labels),
         format="pydantic-ai",
     )
 
@@ -100,7 +100,7 @@ def _reply(message: Json) -> Iterator[Said]:
     sent = count(usage, "input_tokens", "request_tokens")
     written = count(usage, "output_tokens", "response_tokens")
     cached = count(usage, "cache_read_tokens"), count(usage, "cache_write_tokens")
-    used = (sent, *cached, written, fields.number(usage.get("cost"))) if sent or written else None
+    used = fields.used(sent, *cached, written, cost=usage.get("cost"))
     model = text(message.get("model_name"))
     yield Said("assistant", "".join(words), tuple(calls), name=model, used=used)
     yield from results

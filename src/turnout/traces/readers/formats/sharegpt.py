@@ -36,8 +36,8 @@ def read(record: Json) -> Trace:
         transcript.turns,
         transcript.system,
         fields.schemas(record.get("tools")),
-        case=label(first(labels, *fields.CASES)) or None,
-        passed=fields.passed(first(labels, *fields.GRADES)),
+        case=fields.case(labels) or None,
+        passed=fields.grade(labels),
         format="sharegpt",
     )
 
