@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from turnout.backtest.results import Difference
-from turnout.runtime.endings import Action, Ending, equal
+from turnout.runtime.endings import Action, Ending, equal, without
 from turnout.text import call_text, text_of, value_of
 
 SHARED = 12  # characters that two texts may open with and still be shown from their start
@@ -66,11 +66,7 @@ def _lacking(own: Ending, other: Ending, ignore: Collection[str]) -> list[Action
 
 def _changed(own: Any, other: Any, owner: str, ignore: Collection[str]) -> dict[str, Any]:
     """This side's values wherever the two differ, by their paths."""
-    if isinstance(own, dict):
-        own, other = (
-            {n: v for n, v in side.items() if n not in ignore and f"{owner}.{n}" not in ignore}
-            for side in (own, other)
-        )
+    own, other = without(own, ignore, owner), without(other, ignore, owner)
     return {path.removeprefix("."): value for path, value in _leaves(own, other, "")}
 
 

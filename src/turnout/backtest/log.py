@@ -8,33 +8,31 @@ from __future__ import annotations
 
 import hashlib
 import marshal
-import re
 import weakref
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from turnout.backtest.shapes import defaults, infer
-from turnout.economics.costs import Outcome
 from turnout.errors import TurnoutError
+from turnout.integrations.outside.exchange import Roles
 from turnout.models.messages import Json, Schema
 from turnout.models.prices import Price
 from turnout.runtime.endings import Action, Ending, as_number, equal, names_its_subject
 from turnout.runtime.engine.values import digest
 from turnout.text import text_of, value_of
 from turnout.traces.analysis.runs import measure
-from turnout.traces.effects import is_read, named_like_a_hand_off, require_known
+from turnout.traces.effects import named_like_a_hand_off, named_like_a_read, require_known
 from turnout.traces.origins.runs import case_of, mark
-from turnout.traces.read import Source, read_traces
+from turnout.traces.read import OUTPUT_TOOL, Source, read_traces
 from turnout.traces.readers.spool import Spool
 from turnout.traces.trace import Call, Trace
 
 Kind = Literal["read", "write", "hand-off", "subagent", "output"]
 EXAMPLES = 200  # calls of each tool, kept to infer its schema
 AGREEMENTS = 2  # between conversations, to show that a tool tells every customer the same
-_OUTPUT_TOOL = re.compile(r"final_result(_\w+)?")  # how Pydantic AI asks for a typed output
 _VARIES = (0, -1)  # in the index, a read that gave two different results
 
 
@@ -68,14 +66,7 @@ class LoggedConversation:
     tools: list[Schema]
     handed_off_at: int | None  # the message during which a tool handed it off
     ends_at_hand_off: bool  # the agent said nothing after that call
-    group: str
-    outcome: Outcome | None
-    harmed: bool
-    approvals: int
-    fees: float
-    fees_basis: str
-    model_calls: int
-    aliases: tuple[str, ...]  # other ids that the log has for it
+    facts: Json  # its group, outcome, fees and the like, which each trial keeps
     run: tuple[str, int] | None  # its journal and its number there, if it was read from one
     tenant: str
 
@@ -105,7 +96,7 @@ class Log:
     """Reads the sources once. Tools that are not known to be reads are taken for writes.
 
     Args:
-        reads, writes, hand_offs: The user's corrections, by tool name.
+        roles: The user's corrections, by tool name.
         declared: For each tool that a candidate defines, whether it writes.
         design: Use only this design's runs from a journal.
         price: What tokens cost, where the log has no fees.
@@ -115,19 +106,13 @@ class Log:
         self,
         sources: Source | Iterable[Source],
         *,
-        reads: Collection[str] = (),
-        writes: Collection[str] = (),
-        hand_offs: Collection[str] = (),
+        roles: Roles = Roles(),  # noqa: B008 (it cannot be changed)
         declared: dict[str, bool] | None = None,
         design: str | None = None,
         price: Price | None = None,
     ) -> None:
-        named = [*set(reads), *set(writes), *set(hand_offs)]
-        if twice := [name for name, count in Counter(named).items() if count > 1]:
-            raise TurnoutError(f"Name {twice[0]} as only one of a read, a write and a hand-off.")
-        self.reads, self.writes, self.declared = set(reads), set(writes), declared or {}
-        self.reading = read_traces(sources, design=design, hand_offs=hand_offs)
-        self.price = price
+        self.roles, self.declared, self.price = roles, declared or {}, price
+        self.reading = read_traces(sources, design=design, hand_offs=roles.hand_offs)
         self.tools: dict[str, LoggedTool] = {}
         self.places: dict[str, int] = {}  # of each conversation in the spool, by its id
         self.marks: dict[str, str] = {}  # by which a compiled file names what it learned from
@@ -147,14 +132,13 @@ class Log:
         self._ids: Counter[str] = Counter()
         for trace in self.reading:
             self._add(trace)
-        self.left_out = self.reading.left_out
         if not self.places:
-            why = "; ".join(f"{count:,} {reason}" for reason, count in self.left_out.items())
+            why = "; ".join(f"{n:,} {reason}" for reason, n in self.reading.left_out.items())
             raise TurnoutError(
                 f"No conversation in the log can be backtested ({why}). A backtest needs the "
                 "text of messages and tool calls, so export the log with its content."
             )
-        require_known(set(named), [*self.tools, *self.declared])
+        require_known(roles.named, [*self.tools, *self.declared])
 
     @property
     def digest(self) -> str:
@@ -185,17 +169,17 @@ class Log:
         return found
 
     def _classify(self, name: str, effect: Any) -> tuple[Kind, Any]:
-        if name in self.reads or name in self.writes:
-            return ("read" if name in self.reads else "write"), "you"
+        if name in self.roles.reads or name in self.roles.writes:
+            return ("read" if name in self.roles.reads else "write"), "you"
         if self.reading.is_hand_off(name):
             return "hand-off", "you" if name in self.reading.hand_offs else "its name"
         if effect:
             return effect, "the log"
         if name in self.declared:
             return ("write" if self.declared[name] else "read"), "the design"
-        if _OUTPUT_TOOL.fullmatch(name):
+        if OUTPUT_TOOL.fullmatch(name):
             return "output", "its name"
-        return ("read", "its name") if is_read(Call(name, {})) else ("write", "default")
+        return ("read", "its name") if named_like_a_read(name) else ("write", "default")
 
     def borrow(self, tool: str, arguments: Json, tenant: str = "") -> LoggedCall | None:
         """This read as a conversation of the tenant made it before any write, if all agree on it.
@@ -228,10 +212,20 @@ class Log:
         if trace.format == "journal":
             replies[-1] = "" if trace.output is None else text_of(trace.output)
         self.in_prose += output is None and not trace.handed_off
-        if output is not None:
-            self.outputs += [output][: EXAMPLES - len(self.outputs)]
+        if output is not None and len(self.outputs) < EXAMPLES:
+            self.outputs.append(output)
         last, spoken = trace.turns[-1], trace.model_turns
         run = measure(trace, (), self.price)[0]
+        facts = {
+            "group": f"{trace.task}/{trace.case}" if trace.case else digest(*messages),
+            "outcome": "escalated" if trace.handed_off else trace.outcome,
+            "harmed": trace.harmed,
+            "approvals": trace.approvals,
+            "fees": run.cost,
+            "fees_basis": run.basis,
+            "model_calls": len(spoken),
+            "aliases": trace.aliases,
+        }
         record = (
             messages,
             calls,
@@ -239,14 +233,7 @@ class Log:
             self._setup(trace),
             handed_off_at,
             any(self.reading.is_hand_off(call.name) for call in last.calls),
-            f"{trace.task}/{trace.case}" if trace.case else digest(*messages),
-            "escalated" if trace.handed_off else trace.outcome,
-            trace.harmed,
-            trace.approvals,
-            run.cost,
-            run.basis,
-            len(spoken),
-            tuple(trace.aliases),
+            facts,
             (trace.source.removesuffix(f" run {trace.id}"), trace.number) if trace.number else None,
             trace.tenant,
         )
@@ -380,11 +367,8 @@ def _typed_output(trace: Trace) -> Any:
     """The final output as JSON, or None if it was free text."""
     if trace.format == "journal":
         return None if isinstance(trace.output, str) else trace.output
-    last = next((turn for turn in reversed(trace.turns) if turn.by == "model"), None)
-    if last is None:
-        return None
-    given = [call.arguments for call in last.calls if _OUTPUT_TOOL.fullmatch(call.name)]
-    value = given[0] if given else value_of(last.text) if last.text[:1] in ("{", "[") else None
+    last = "".join(turn.text for turn in trace.model_turns[-1:])
+    value = value_of(last) if last[:1] in ("{", "[") else None
     return None if isinstance(value, str) else unwrapped(value)
 
 

@@ -121,7 +121,7 @@ def _limits(conversation: LoggedConversation) -> Limits:
     repeats = Counter(identity([call.tool, call.arguments]) for call in calls)
     longest = max((len(call.result or "") for call in calls), default=0)
     return Limits(
-        turns=2 * conversation.model_calls + AGENT_TURNS,
+        turns=2 * conversation.facts["model_calls"] + AGENT_TURNS,
         repeats=max(repeats.values(), default=0) + REPEATS,
         tool_failures=sum(call.error for call in calls) + TOOL_FAILURES,
         result_tokens=max(longest, 25_000),

@@ -42,7 +42,7 @@ def _warnings(log: Log) -> Iterator[str]:
             f"mostly of {tools}. Those are never borrowed, but a read that it holds once may be as "
             "old. A log of a shorter period is safer."
         )
-    for why, count in log.left_out.items():
+    for why, count in log.reading.left_out.items():
         yield f"Left out: {counted(count, 'run')} {why}."
     if log.reading.unread:
         first = log.reading.problems[0]

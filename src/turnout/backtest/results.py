@@ -113,20 +113,24 @@ class Results:
         # Only a case that every candidate got to is evidence, so that the rows stay paired.
         whole = (found for found in by_round.values() if len(found) == len(about["rows"]))
         self.trials = [trial for found in whole for trial in found]
+        self.by_row = {name: [t for t in self.trials if t.row == name] for name in about["rows"]}
         self.logged: dict[str, Json] = {t.case: t.extra["logged"] for t in self.trials}
         self.cases = len(self.logged)
+
+    def matching(self, match: str) -> list[Trial]:
+        """The trials that are "same", "different" or "unanswered"."""
+        return [trial for trial in self.trials if trial.extra.get("match") == match]
 
     @cached_property
     def pools(self) -> dict[str, str]:
         """Each conversation's pool, which follows its trials' most serious difference."""
         pools = dict.fromkeys(self.logged, REST)
-        for trial in self.trials:
-            if trial.extra.get("match") == "different":
-                pool = WORDING if trial.extra["difference"] == "text" else DIFFERENCES
-                if trial.extra["ending"]["handed_off"] and trial.outcome != "escalated":
-                    pool = HAND_OFFS
-                order = (HAND_OFFS, DIFFERENCES, WORDING, REST)
-                pools[trial.case] = min(pools[trial.case], pool, key=order.index)
+        for trial in self.matching("different"):
+            pool = WORDING if trial.extra["difference"] == "text" else DIFFERENCES
+            if trial.extra["ending"]["handed_off"] and trial.outcome != "escalated":
+                pool = HAND_OFFS
+            order = (HAND_OFFS, DIFFERENCES, WORDING, REST)
+            pools[trial.case] = min(pools[trial.case], pool, key=order.index)
         return pools
 
     @cached_property
@@ -140,9 +144,8 @@ class Results:
         rows: dict[str, dict[Slot, Scored]] = {name: {} for name in (LOGGED, *self.about["rows"])}
         # A grade of a trial that ended as the logged run did is a grade of that run.
         same: dict[str, list[Slot]] = defaultdict(list)
-        for trial in self.trials:
-            if trial.extra.get("match") == "same":
-                same[trial.case].append(trial.key)
+        for trial in self.matching("same"):
+            same[trial.case].append(trial.key)
         for case, logged in self.logged.items():
             slot = Slot(LOGGED, case, 0)
             outcome: Any = logged["outcome"] or "unknown"
@@ -150,10 +153,11 @@ class Results:
             facts = (logged["fees"], logged["approvals"], logged["harmed"], logged["group"])
             scored = Scored(case, outcome, *facts, pool=pool, shared=LOGGED)
             rows[LOGGED][slot] = self._graded(scored, [slot, *same[case]], logged["ending"])
-        typical = self._typical_fees()
-        for trial in self.trials:
-            incumbent = rows[LOGGED][Slot(LOGGED, trial.case, 0)]
-            rows[trial.row][trial.key] = self._score(trial, incumbent, typical[trial.row])
+        for name, trials in self.by_row.items():
+            typical = mean(trial.usage.cost or 0.0 for trial in _ended(trials))
+            for trial in trials:
+                incumbent = rows[LOGGED][Slot(LOGGED, trial.case, 0)]
+                rows[name][trial.key] = self._score(trial, incumbent, typical)
         return rows
 
     def _score(self, trial: Trial, incumbent: Scored, typical: float) -> Scored:
@@ -195,20 +199,13 @@ class Results:
         outcome: Any = "correct" if correct else "wrong"
         return trial._replace(outcome=outcome, pool="" if picked else trial.pool)
 
-    def _typical_fees(self) -> dict[str, float]:
-        whole = [t for t in self.trials if t.extra.get("match") in ("same", "different")]
-        return {
-            name: mean(t.usage.cost or 0.0 for t in whole if t.row == name)
-            for name in self.about["rows"]
-        }
-
     @cached_property
     def _standing(self) -> Standing | str:
         """The comparison, or why the trials support none."""
         designs = {name: [*row.values()] for name, row in self.scored.items()}
         lost = Counter(trial.row for trial in self.trials if trial.outcome == "unscored")
         reason = unfit(designs, lost) if self.trials else "no conversation was tried."
-        if not reason and all(t.extra.get("match") == "unanswered" for t in self.trials):
+        if not reason and len(self.matching("unanswered")) == len(self.trials):
             reason = "the log could not serve any trial. The misses below say why."
         looks = ANY_TIME if self.grades else 1  # people look again after every few grades
         return reason or Standing(designs, self.costs, margin=self.about["margin"], looks=looks)
@@ -250,7 +247,7 @@ class Results:
         details = []
         if verdict.leader in self.scored and all(margin.settled for margin in rivals):
             details = [f"Of the designs, {verdict.leader} is already shown to be the cheapest."]
-        if missed := sum(trial.extra.get("match") == "unanswered" for trial in self.trials):
+        if missed := len(self.matching("unanswered")):
             share = f"{missed:,} of {counted(len(self.trials), 'trial')}"
             details.append(f"The log could not answer {share}, and no grade can mend those.")
         return replace(verdict, headline=headline, details=details)
@@ -260,8 +257,8 @@ class Results:
         rows = {name: CandidateRow(len(trials)) for name, trials in self.scored.items()}
         rows[LOGGED].same = self.cases
         rows[LOGGED].model_calls = mean(each["model_calls"] for each in self.logged.values())
-        for name in self.about["rows"]:
-            _count(rows[name], [trial for trial in self.trials if trial.row == name])
+        for name, trials in self.by_row.items():
+            _count(rows[name], trials)
         for name, row in rows.items():
             scored = self.scored[name].values()
             outcomes = Counter(each.outcome for each in scored)
@@ -269,7 +266,7 @@ class Results:
             row.wrong = outcomes["wrong"]
             row.ungraded = outcomes["unknown"] - row.unanswered - row.unscored
             row.approvals = sum(each.approvals for each in scored)
-            priced = all(t.usage.cost is not None for t in self.trials if t.row == name)
+            priced = all(t.usage.cost is not None for t in self.by_row.get(name, ()))
             row.fees = mean(each.fees or 0.0 for each in scored) if priced else None
             if not isinstance(self._standing, str):
                 row.all_in = self._standing.rows[name].interval()
@@ -278,40 +275,38 @@ class Results:
 
     @cached_property
     def differences(self) -> list[Difference]:
-        found = []
-        for trial in self.trials:
-            if trial.extra.get("match") == "different":
-                extra, logged = trial.extra, self.logged[trial.case]
-                both = (Slot(LOGGED, trial.case, 0), trial.key)
-                found.append(
-                    Difference(
-                        trial.key,
-                        trial.run,
-                        extra["difference"],
-                        logged["messages"],
-                        extra["messages"],
-                        Ending.from_json(logged["ending"]),
-                        Ending.from_json(extra["ending"]),
-                        [slot for slot in both if self.scored[slot.row][slot].outcome == "unknown"],
-                    )
-                )
-        return found
+        return [*map(self._difference, self.matching("different"))]
+
+    def _difference(self, trial: Trial) -> Difference:
+        extra, logged = trial.extra, self.logged[trial.case]
+        both = (Slot(LOGGED, trial.case, 0), trial.key)
+        return Difference(
+            trial.key,
+            trial.run,
+            extra["difference"],
+            logged["messages"],
+            extra["messages"],
+            Ending.from_json(logged["ending"]),
+            Ending.from_json(extra["ending"]),
+            [slot for slot in both if self.scored[slot.row][slot].outcome == "unknown"],
+        )
+
+
+def _ended(trials: list[Trial]) -> list[Trial]:
+    """Those that ran to their end, and so show what a whole request takes."""
+    return [trial for trial in trials if trial.extra.get("match") in ("same", "different")]
 
 
 def _count(row: CandidateRow, trials: list[Trial]) -> None:
     extras = [trial.extra for trial in trials if "match" in trial.extra]
     matches = Counter(extra["match"] for extra in extras)
-    row.same, row.different, row.unanswered = (
-        matches[n] for n in ("same", "different", "unanswered")
-    )
-    row.unscored = len(trials) - len(extras)
-    row.differences = dict(
-        Counter(e["difference"] for e in extras if e["difference"]).most_common()
-    )
+    kinds = Counter(extra["difference"] for extra in extras if extra["difference"])
+    row.same, row.different = matches["same"], matches["different"]
+    row.unanswered, row.unscored = matches["unanswered"], len(trials) - len(extras)
+    row.differences = dict(kinds.most_common())
     row.reads = {name: sum(extra["reads"][name] for extra in extras) for name in _READS}
     row.unlogged_writes = sum(extra["unlogged_writes"] for extra in extras)
-    whole = (t for t in trials if t.extra.get("match") in ("same", "different"))
-    row.model_calls = mean(trial.usage.model_calls for trial in whole)
+    row.model_calls = mean(trial.usage.model_calls for trial in _ended(trials))
     misses: dict[tuple[str, str], Json] = {}
     for miss in filter(None, (extra["miss"] for extra in extras)):
         # A played customer's fault names its own run, so no two would be alike.
@@ -322,18 +317,7 @@ def _count(row: CandidateRow, trials: list[Trial]) -> None:
 
 def logged_case(conversation: LoggedConversation, journal: str) -> Json:
     """What each trial keeps of its logged run. `journal` is where the backtest is stored."""
-    plain = (
-        "messages",
-        "group",
-        "outcome",
-        "harmed",
-        "approvals",
-        "fees",
-        "fees_basis",
-        "model_calls",
-        "aliases",
-    )
-    kept = {name: getattr(conversation, name) for name in plain}
+    kept = {"messages": conversation.messages, **conversation.facts}
     ending, (location, number) = conversation.ending.to_json(), conversation.run or ("", 0)
     # Logs reuse ids, so its grades are kept under a hash of its content too.
     key = digest(conversation.id, conversation.messages, ending, size=12)

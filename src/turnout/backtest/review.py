@@ -47,9 +47,8 @@ def review_of(results: Results) -> Review:
     """Conversations are drawn whole, so every design's graded trials are a random sample."""
     verdict = results.verdict
     differing: dict[str, list[Trial]] = defaultdict(list)
-    for trial in results.trials:
-        if trial.extra.get("match") == "different":
-            differing[trial.case].append(trial)
+    for trial in results.matching("different"):
+        differing[trial.case].append(trial)
     questions = []
     for case in sorted(results.logged, key=lambda case: digest(results.sample, case)):
         pool, logged = results.pools[case], results.logged[case]

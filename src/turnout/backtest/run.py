@@ -195,9 +195,7 @@ class Backtest:
         candidates = self._candidates
         log = Log(
             self.logs,
-            reads=candidates.roles.reads,
-            writes=candidates.roles.writes,
-            hand_offs=candidates.roles.hand_offs,
+            roles=candidates.roles,
             declared=candidates.declared,
             design=self.logged_design,
             price=self.logged_price,

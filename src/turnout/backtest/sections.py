@@ -71,18 +71,10 @@ def _standings(results: Results) -> Table:
 
 
 def _outcomes(results: Results) -> Section:
-    rows: Rows = [
-        [
-            name,
-            r.correct,
-            r.escalated,
-            r.wrong,
-            r.ungraded,
-            r.unanswered + r.unscored,
-            r.model_calls,
-        ]
-        for name, r in results.designs.items()
-    ]
+    rows: Rows = []
+    for name, row in results.designs.items():
+        counts = row.correct, row.escalated, row.wrong, row.ungraded
+        rows.append([name, *counts, row.unanswered + row.unscored, row.model_calls])
     headers = ["design", "correct", "escalated", "wrong", "ungraded", "no outcome", "model calls"]
     return Section(
         "Outcomes",
@@ -94,13 +86,10 @@ def _outcomes(results: Results) -> Section:
 
 
 def _differences(results: Results) -> Section:
-    blocks: list[Block] = [
-        f"{name}: "
-        + ", ".join(f"{n:,} with {_KINDS[kind]}" for kind, n in row.differences.items())
-        + "."
-        for name, row in _candidates(results).items()
-        if row.differences
-    ]
+    blocks: list[Block] = []
+    for name, row in _candidates(results).items():
+        if kinds := [f"{n:,} with {_KINDS[kind]}" for kind, n in row.differences.items()]:
+            blocks.append(f"{name}: {', '.join(kinds)}.")
     found = sorted(results.differences, key=lambda each: [*_KINDS].index(each.kind))
     several = len(results.designs) > 2
     rows: Rows = [
@@ -193,7 +182,7 @@ def notes(results: Results) -> Iterator[str]:
             '--logged-price, or give each conversation in the log a "cost" in dollars.'
         )
     for name, row in candidates.items():
-        own = [trial for trial in trials if trial.row == name]
+        own = results.by_row[name]
         if row.fees is None:
             yield (
                 f"{name} has no known price, so the verdict gives it the logged runs' fees. To "

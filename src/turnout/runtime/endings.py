@@ -35,7 +35,7 @@ class Action:
         """Whether both are the same write. `ignore` holds names, bare or as `tool.name`."""
         if self.tool != other.tool:
             return False
-        ours, theirs = (_without(a.arguments, ignore, self.tool) for a in (self, other))
+        ours, theirs = (without(a.arguments, ignore, self.tool) for a in (self, other))
         return equal(ours, theirs, any_order=True)
 
 
@@ -79,9 +79,7 @@ def difference(
         return None
     # A candidate's object has no counterpart in the incumbent's prose, but a label or a number has.
     if incumbent.output is not None or isinstance(candidate.output, str | int | float):
-        ours, theirs = (
-            _without(_answer(each), ignore, "output") for each in (incumbent, candidate)
-        )
+        ours, theirs = (without(_answer(each), ignore, "output") for each in (incumbent, candidate))
         return None if equal(ours, theirs) else "output"
     if incumbent.writes:
         return None
@@ -95,7 +93,8 @@ def _answer(ending: Ending) -> Any:
     return ending.output
 
 
-def _without(value: Any, ignore: Collection[str], owner: str) -> Any:
+def without(value: Any, ignore: Collection[str], owner: str) -> Any:
+    """An object less the fields that `ignore` names, bare or as `owner.name`."""
     if not ignore or not isinstance(value, dict):
         return value
     return {n: v for n, v in value.items() if n not in ignore and f"{owner}.{n}" not in ignore}

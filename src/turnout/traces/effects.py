@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from functools import lru_cache
 
 from turnout.errors import TurnoutError
@@ -79,8 +79,8 @@ def is_read(call: Call, reads: Collection[str] = (), writes: Collection[str] = (
     return call.name not in writes and (call.name in reads or named_like_a_read(call.name))
 
 
-def require_known(named: set[str], tools: Sequence[str]) -> None:
+def require_known(named: Set[str], tools: Sequence[str]) -> None:
     """A misspelt correction would otherwise change nothing, unnoticed."""
-    if unknown := sorted(named.difference(tools)):
+    if unknown := sorted(named - {*tools}):
         found = ", ".join(tools[:20]) or "none"
         raise TurnoutError(f'No run calls a tool named "{unknown[0]}" (found: {found}).')

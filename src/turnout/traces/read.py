@@ -29,6 +29,7 @@ from turnout.traces.trace import Call, Trace, Turn
 Source = str | PathLike[str]
 
 MAX_LISTED = 20
+OUTPUT_TOOL = re.compile(r"final_result(_\w+)?")  # how Pydantic AI asks for a typed output
 
 _OPENERS = {suffix: each.records for each in FORMATS for suffix in each.suffixes if each.records}
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".db", *_OPENERS)
@@ -37,7 +38,6 @@ _EMPTY = "with no message from a user or a model"
 # What can still be recognised in a line that is not JSON.
 _ID = re.compile(r'[".](trace|session|call|tool_call|tool_use)_?id": ?"([^"]{1,200})"', re.I)
 _BATCH = re.compile(r'"(?:resource_?(?:spans|logs)|batches|spans)": ?\[', re.I)
-_OUTPUT_TOOL = re.compile(r"final_result(_\w+)?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -385,7 +385,7 @@ def _page(record: Json) -> list[Any] | None:
 
 def _is_answer(call: Call) -> bool:
     """Pydantic AI has a model give a typed answer by calling a tool."""
-    named = call.name.startswith("final_result") and _OUTPUT_TOOL.fullmatch(call.name)
+    named = call.name.startswith("final_result") and OUTPUT_TOOL.fullmatch(call.name)
     return bool(named) or call.result == "Final result processed."
 
 

@@ -39,9 +39,12 @@ class Roles(NamedTuple):
                 raise SetupError(f"Name {name} as only one of a read, a write and a hand-off.")
         return roles
 
+    @property
+    def named(self) -> frozenset[str]:
+        return self.reads | self.writes | self.hand_offs
+
     def corrected(self, by: Roles) -> Roles:
-        named = by.reads | by.writes | by.hand_offs
-        return Roles(*(own - named | new for own, new in zip(self, by, strict=True)))
+        return Roles(*(own - by.named | new for own, new in zip(self, by, strict=True)))
 
     def hands_off(self, tool: str) -> bool:
         unnamed = tool not in self.reads and tool not in self.writes
@@ -65,31 +68,24 @@ class OutsideExchange:
         self.guarded = bool(options.stand_in) or not options.writes
         self._numbers = count()
         self._hand_off: tuple[str, Json] | None = None
-        self._messages: list[Any] = []
-        self._agent = ""
+        self.history: list[Any] = []  # as the library itself wrote it, tool calls included
+        self.last_agent = ""
         for _, closed in each(Closed, scope.run.events):
             if kept := secrets.reveal(closed.get("history")):
-                self._messages[kept["unchanged"] :], self._agent = kept["added"], kept["agent"]
-
-    def native_history(self) -> list[Any]:
-        """The conversation so far as the library itself wrote it, tool calls included."""
-        return self._messages
+                self.history[kept["unchanged"] :], self.last_agent = kept["added"], kept["agent"]
 
     def plain_history(self) -> list[Json]:
-        """The messages and answers alone, for a conversation that has no native history."""
+        """The messages and answers alone, for a conversation that has no `history`."""
         return [
             {"role": role, "content": as_text(text)}
             for earlier in self.scope.run.history
             for role, text in (("user", earlier.input), ("assistant", earlier.output))
         ]
 
-    def last_agent(self) -> str:
-        return self._agent
-
     def keep(self, messages: list[Any], agent: str = "") -> None:
         """Journal the library's whole history, as its change from that of the last message."""
-        pairs = enumerate(zip(self._messages, messages, strict=False))
-        shared = min(len(self._messages), len(messages))
+        pairs = enumerate(zip(self.history, messages, strict=False))
+        shared = min(len(self.history), len(messages))
         unchanged = next((place for place, (old, new) in pairs if old != new), shared)
         kept = {"unchanged": unchanged, "added": messages[unchanged:], "agent": agent}
         step = self._inside("step", "keep history", "code")
@@ -105,9 +101,7 @@ class OutsideExchange:
         if not (options.writes or options.stand_in or self.roles.safe_to_run(tool)):
             if hands_off:
                 scope.stop(_handed_off(tool, arguments))
-            advice = f'If it only reads, say outside(agent, reads=["{tool}"]).'
-            said = f"{scope.name} called {tool}, which is taken for a write."
-            scope.run.abort(SetupError(f"{said} {options.why_no_writes} {advice}"))
+            self._forbid(tool, f"{scope.name} called {tool}, which is taken for a write.")
         call = Call(tool, arguments, writes, "model", None if writes else real)
         try:
             value = await (options.stand_in.answer(call) if options.stand_in else real())
@@ -128,8 +122,11 @@ class OutsideExchange:
             advice = "Remove it from the agent that you try, or make it an ordinary function tool."
             self.scope.run.abort(SetupError(f"{said} {advice}"))
         if not options.writes and not self.roles.safe_to_run(tool):
-            advice = f'If it only reads, say outside(agent, reads=["{tool}"]).'
-            self.scope.run.abort(SetupError(f"{said} {options.why_no_writes} {advice}"))
+            self._forbid(tool, said)
+
+    def _forbid(self, tool: str, said: str) -> None:
+        advice = f'If it only reads, say outside(agent, reads=["{tool}"]).'
+        self.scope.run.abort(SetupError(f"{said} {self.scope.run.options.why_no_writes} {advice}"))
 
     def finish(self, output: Any) -> None:
         """An agent that called a hand-off tool has had its last word, and the run is handed off."""

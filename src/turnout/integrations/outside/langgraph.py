@@ -52,7 +52,7 @@ async def run(graph: Any, input: Any, exchange: OutsideExchange, options: Json) 
     config = merge_configs(options.pop("config", None), {"configurable": thread})
     is_state = isinstance(input, dict) and input.keys() <= graph.channels.keys()
     if "messages" in graph.channels and not is_state:
-        said: list[Any] = messages_from_dict(exchange.native_history())
+        said: list[Any] = messages_from_dict(exchange.history)
         if graph.checkpointer and (await graph.aget_state(config)).values:
             said = []
         elif not said:

@@ -109,9 +109,9 @@ class _Copies:
 async def run(agent: Any, input: Any, exchange: OutsideExchange, options: Json) -> tuple[Any, Any]:
     scope, tally, copies = exchange.scope, exchange.tally, _Copies(exchange)
     agent = copies.agent(agent)
-    agent = copies.named(exchange.last_agent()) or agent
+    agent = copies.named(exchange.last_agent) or agent
     # With a session, the library adds the earlier messages itself.
-    said = [] if "session" in options else exchange.native_history() or exchange.plain_history()
+    said = [] if "session" in options else exchange.history or exchange.plain_history()
     is_items = isinstance(input, list) and all(isinstance(i, dict) and "role" in i for i in input)
     items: Any = [*said, *(input if is_items else [{"role": "user", "content": as_text(input)}])]
     options = dict(options)

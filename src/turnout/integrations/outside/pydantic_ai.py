@@ -53,7 +53,7 @@ class _Intercepting(AbstractCapability[Any]):
 
 
 async def _history(agent: Any, exchange: OutsideExchange) -> list[messages.ModelMessage]:
-    if kept := exchange.native_history():
+    if kept := exchange.history:
         return messages.ModelMessagesTypeAdapter.validate_json(json.dumps(kept))
     history: list[Any] = [
         messages.ModelRequest.user_text_prompt(turn["content"])

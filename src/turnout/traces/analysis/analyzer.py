@@ -7,9 +7,10 @@ from collections.abc import Collection
 from dataclasses import asdict
 
 from turnout.economics.costs import Costs
+from turnout.economics.intervals import pass_k
 from turnout.models.prices import Price
 from turnout.traces.analysis.limits import LimitTally
-from turnout.traces.analysis.outcomes import compare, name_cases, outcomes, passes_in_a_row
+from turnout.traces.analysis.outcomes import compare, grades, name_cases, outcomes
 from turnout.traces.analysis.paths import paths
 from turnout.traces.analysis.result import Analysis
 from turnout.traces.analysis.runs import measure
@@ -78,7 +79,7 @@ def analyze(
         model_calls=sum(run.model_calls for run in runs),
         tool_calls=sum(use.calls for use in uses),
         tool_errors=sum(use.errors for use in uses),
-        pass_k=passes_in_a_row(runs),
+        pass_k=pass_k(grades(runs)),
         formats=dict(reading.formats),
         models=dict(models.most_common()),
         replayed=replayed,

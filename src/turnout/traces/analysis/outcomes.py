@@ -68,13 +68,9 @@ def name_cases(runs: Sequence[MeasuredRun]) -> None:
             run.case = (min(suites[id]), id)
 
 
-def _passes(runs: Sequence[MeasuredRun]) -> list[tuple[str, bool]]:
+def grades(runs: Sequence[MeasuredRun]) -> list[tuple[str, bool]]:
     fair = (run for run in runs if not run.regression)
     return [(repr((run.agent, run.case)), run.passed) for run in fair if run.passed is not None]
-
-
-def passes_in_a_row(runs: Sequence[MeasuredRun]) -> list[float]:
-    return pass_k(_passes(runs))
 
 
 def outcomes(runs: Sequence[MeasuredRun]) -> Outcomes:
@@ -86,7 +82,7 @@ def outcomes(runs: Sequence[MeasuredRun]) -> Outcomes:
         count["unscored"],
         count[None],
         sum(run.handed_off for run in runs),
-        rate(_passes(runs)),
+        rate(grades(runs)),
     )
 
 
@@ -109,7 +105,7 @@ def compare(
             len(found),
             len({run.case for run in found}),
             outcomes(found),
-            passes_in_a_row(found),
+            pass_k(grades(found)),
             sum(run.model_calls for run in found) / len(found),
             sum(run.cost for run in found) / len(found),
             costs.mean(graded[name]).total if graded[name] else None,

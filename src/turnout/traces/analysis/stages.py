@@ -78,10 +78,8 @@ def advise(sample: AgentSample, uses: Sequence[ToolUse], runs: Sequence[Measured
     for stage in stages:
         if stage.action == "keep" and stage.tool in reads and stage.tool in path:
             stage.action = "call from code"  # however seldom the other runs need it
-    replies, ceiling = (
-        share(sum(not step.calls for _, step in steps), len(steps)),
-        origins.ceiling(),
-    )
+    replies = share(sum(not step.calls for _, step in steps), len(steps))
+    ceiling = origins.ceiling()
     headline = _headline(stages, len(runs), taken, ceiling)
     return Advice(headline, len(sampled), replies, stages, ceiling, sample.notes if stages else [])
 

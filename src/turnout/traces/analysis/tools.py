@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -72,7 +72,7 @@ class ToolTally:
         self.errors, self.writes = ToolErrors(), Writes()
         self.runs_with_repeats = 0
         self._uses: dict[str, ToolUse] = {}
-        self._messages: dict[str, Counter[str]] = {}
+        self._messages: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, trace: Trace) -> None:
         unrecovered: dict[str, int] = {}
@@ -127,10 +127,7 @@ class ToolTally:
 
     def _note_error(self, call: Call) -> None:
         self._uses[call.name].errors += 1
-        seen, message = (
-            self._messages.setdefault(call.name, Counter()),
-            clip(call.result or "", 200),
-        )
+        seen, message = self._messages[call.name], clip(call.result or "", 200)
         if message in seen or len(seen) < _MOST_MESSAGES:
             seen[message] += 1
 
