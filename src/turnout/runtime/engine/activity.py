@@ -12,6 +12,12 @@ from turnout.journal.records import Item, Json, Write
 from turnout.runtime.engine.exceptions import Halt
 
 
+def wake(waiting: asyncio.Future[None] | None) -> None:
+    """End a wait, unless it is already over."""
+    if waiting and not waiting.done():
+        waiting.set_result(None)
+
+
 class WriteRules(NamedTuple):
     """What holds for the writes inside a call. A call starts with the rules of its caller."""
 
@@ -76,8 +82,7 @@ class Activity:
         """Note that the run's code has moved, and wake whoever waits for that."""
         self._moved = True
         while self._watchers:
-            if not (watcher := self._watchers.pop()).done():
-                watcher.set_result(None)
+            wake(self._watchers.pop())
 
     async def next_change(self, seconds: float | None = None) -> bool:
         """Wait until a call begins, ends, is replayed or waits for a person. False if none does."""

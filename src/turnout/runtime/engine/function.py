@@ -10,6 +10,7 @@ from contextlib import aclosing, suppress
 from dataclasses import fields
 from functools import cached_property, partial
 from itertools import islice
+from types import CoroutineType
 from typing import Any
 
 from turnout.errors import SetupError
@@ -20,8 +21,10 @@ from turnout.runtime.engine.reach import starts_tasks
 from turnout.runtime.engine.scope import Context, Scope
 from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.threads import awaited, in_thread
+from turnout.runtime.engine.values import PLAIN
 
 MOST_YIELDED = 1_000_000
+_FINISHED = (*PLAIN, dict, list)  # common results, which are quick to tell from generators
 
 
 class UserFunction:
@@ -90,8 +93,8 @@ class UserFunction:
         return Codec(Any if isinstance(hint, str) else hint, owner, self.module)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        if not kwargs and len(args) == len(self.signature.parameters) and self._by_place:
-            return dict(zip(self.signature.parameters, args, strict=True))
+        if not kwargs and (names := self._by_place) and len(args) == len(names):
+            return dict(zip(names, args, strict=True))
         try:
             return self.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
@@ -129,12 +132,14 @@ class UserFunction:
         return self.is_async and starts_tasks(self.fn)
 
     async def _awaited(self, work: Callable[[], Any]) -> Any:
-        if isinstance(started := work(), AsyncGenerator):
+        if type(started := work()) is not CoroutineType and isinstance(started, AsyncGenerator):
             return await self._collected_async(started)
         return self._collected(await started)
 
     def _collected(self, result: Any) -> Any:
         """What a generator or a cursor yields, as a list. Its code has not run until it is read."""
+        if type(result) in _FINISHED:
+            return result
         if isinstance(result, AsyncGenerator):
             return self._collected_async(result)
         if not isinstance(result, Iterator) or isinstance(result, io.IOBase):
@@ -158,8 +163,12 @@ class UserFunction:
         return items
 
     @cached_property
-    def _by_place(self) -> bool:
-        return all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in self.signature.parameters.values())
+    def _by_place(self) -> tuple[str, ...]:
+        """The names of the parameters, if each can be given by its place."""
+        named = self.signature.parameters
+        return (
+            tuple(named) if all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in named.values()) else ()
+        )
 
     @cached_property
     def _by_name(self) -> bool:

@@ -70,7 +70,7 @@ async def call_model(
         return Reply.from_json(stored)
     model = choose_model(run, named)
     scope.name = model.name
-    caps, worst = await _reserve(caller, model, request)
+    caps, worst = await _reserve(caller, model, request) if caller.budgets else ([], 0.0)
     cost: float | None = 0.0
     try:
         _take_turn(caller)

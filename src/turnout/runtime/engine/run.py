@@ -20,7 +20,7 @@ from turnout.journal.steps import ending
 from turnout.journal.store import Journal, JournalLike, Stored
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
-from turnout.runtime.engine.activity import ActiveCall, Activity, Driver
+from turnout.runtime.engine.activity import ActiveCall, Activity, Driver, wake
 from turnout.runtime.engine.branches import Branches
 from turnout.runtime.engine.exceptions import Halt, StartOver
 from turnout.runtime.engine.limits import DefaultTurns, Limits, Stopwatch
@@ -238,8 +238,7 @@ class Run:
         self.loop.call_soon_threadsafe(self._sound)
 
     def _sound(self) -> None:
-        if not self.driver.alarm.done():
-            self.driver.alarm.set_result(None)
+        wake(self.driver.alarm)
         if self.halt and self.halt.status != "waiting":  # `settle` need not wait any longer
             self.activity.changed()
 

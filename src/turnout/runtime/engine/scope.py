@@ -87,7 +87,7 @@ class Scope:
 
     def __enter__(self) -> Scope:
         self.raise_if_halted()
-        self.task, self._started = asyncio.current_task(), time.perf_counter()
+        self.task, self._started = asyncio.current_task(self.run.loop), time.perf_counter()
         self.run.activity.enter(self)
         self._outer = current_lane.get()
         current_lane.set(Lane(self, self.task, self.key))
@@ -434,7 +434,7 @@ class Scope:
     def raise_if_halted(self) -> None:
         if self.rules.shielded:
             return
-        if halt := self.halted():
+        if halt := self.halted() if self._catcher else self.run.halt:
             self.run.activity.changed()  # a suspended run cannot go on once its code has moved
             raise halt
         if self.run.driver.ended.done():  # a task that the flow left behind

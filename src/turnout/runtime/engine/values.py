@@ -42,7 +42,7 @@ class _View:
             return value if math.isfinite(value) else str(value)
         if kind is datetime:  # which is common, and would otherwise go through every test below
             return to_jsonable_python(value)
-        if kind is dict or isinstance(value, Mapping):
+        if kind is dict or (kind is not list and isinstance(value, Mapping)):
             return {
                 k if type(k) is str else str(self.json(k)): self.json(v) for k, v in value.items()
             }

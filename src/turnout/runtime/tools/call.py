@@ -167,7 +167,7 @@ class Invocation:
     async def _begin(self, arguments: Json | None) -> None:
         run = self.scope.run
         # A subagent starts at once, because it has to ask for the recorded results inside it.
-        if not (self.tool and self.tool.delegates):
+        if run.replay.order.under_way and not (self.tool and self.tool.delegates):
             await run.replay.caught_up()
         self._data["arguments"] = jsonable(arguments)
         if run.options.listen or observers:

@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from turnout.runtime.engine.activity import wake
+
 # Turns of the event loop that a result gets to travel up through gather and as_completed.
 _TICKS = 10
 # asyncio cannot tell us whether the flow is asleep or will never make a call. So the flow gets as
@@ -97,14 +99,14 @@ class ReplayOrder:
     def _advance(self) -> None:
         key = self._line.popleft().key
         self._held.discard(key)
-        _wake(self._asked.pop(key, None) or self._skipped.pop(key, None))
+        wake(self._asked.pop(key, None) or self._skipped.pop(key, None))
 
     def _finish(self) -> None:
         self.under_way = False
         self._line.clear()
         self._held.clear()
         for call in self._live_calls:
-            _wake(call)
+            wake(call)
 
     async def _release(self) -> None:
         while self._line:
@@ -140,11 +142,6 @@ class ReplayOrder:
             due = max(due, min(head.due, _MOST_HIDDEN_SLEEP))
         more = _PATIENCE if head.slept else self._patience
         return max(self._began + due - time.monotonic(), 0) + more
-
-
-def _wake(waiting: asyncio.Future[None] | None) -> None:
-    if waiting and not waiting.done():
-        waiting.set_result(None)
 
 
 def others_are_ready() -> bool:

@@ -48,7 +48,7 @@ class RecordedCalls:
         self.clock = 0.0  # working time so far
         self.latest: list[tuple[Event, float]] = []  # since the last answer, with their clock
         last = events[0].at
-        for event in events:
+        for event in events if self.known else ():
             if event.kind != "resume":
                 self.clock += max(event.at - last, 0)
             last = event.at
