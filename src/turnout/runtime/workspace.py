@@ -188,9 +188,9 @@ def _workspace(ctx: Context[Workspace]) -> Workspace:
 def list_files(ctx: Context[Workspace]) -> list[str]:
     """List the paths of the project's files."""
     paths = list(islice(_workspace(ctx).files(), MOST_FILES + 1))
-    return paths[:MOST_FILES] + [f"[cut: only the first {MOST_FILES:,}]"] * (
-        len(paths) > MOST_FILES
-    )
+    if len(paths) > MOST_FILES:
+        paths[-1] = f"[cut: only the first {MOST_FILES:,}]"
+    return paths
 
 
 @tool.read

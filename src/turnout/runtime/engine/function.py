@@ -196,15 +196,9 @@ class UserFunction:
         if verdict is None or verdict is True:
             return None
         if verdict is False:
-            summary = (
-                (inspect.getdoc(self.fn) or "").partition("\n")[0]
-                if inspect.isroutine(self.fn)
-                else ""
-            )
-            return ToolError(
-                summary
-                or f"It did not pass the check {self.name.replace('<lambda>', '')}".strip() + "."
-            )
+            summary = inspect.getdoc(self.fn) if inspect.isroutine(self.fn) else None
+            plain = f"It did not pass the check {self.name.replace('<lambda>', '')}".strip() + "."
+            return ToolError((summary or "").partition("\n")[0] or plain)
         if isinstance(verdict, str):
             return ToolError(verdict) if verdict else None
         scope.run.abort(

@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 OWN_TASK = "turnout:"
 LEARNED = "learned_paths"  # the step that says what a compiled design was learned from
-READ_BODY: Literal["call"] = "call"
-WRITE_BODY: Literal["_make"] = "_make"
+READ_BODY, WRITE_BODY = "call", "_make"
 
 
-def body_task(work: Coroutine[Any, Any, T], name: Literal["call", "_make"]) -> asyncio.Task[T]:
+def body_task(work: Coroutine[Any, Any, T], name: str) -> asyncio.Task[T]:
     """Start a tool's body as a task. The keys of the calls that it makes hold this name."""
     return asyncio.create_task(work, name=OWN_TASK + name)
 

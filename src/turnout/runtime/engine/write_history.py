@@ -1,4 +1,4 @@
-"""What a run has asked to write so far, as its gates need to know it."""
+"""What a run has asked to write so far, as its gates and its retries need to know it."""
 
 from __future__ import annotations
 
@@ -69,6 +69,10 @@ class WriteHistory:
 
     def __init__(self, events: Sequence[Event]) -> None:
         self._events, self._read = events, 0
+        self._parents: dict[str, str] = {}  # by key, the scope that a call is in
+        self._messages = 0  # that have been answered
+
+        # For gates.
         self._counted: dict[str, tuple[str, Json]] = {}  # made, under way or waiting, by scope
         self._totals: dict[tuple[str, str], Decimal] = defaultdict(Decimal)
         self._rejected: set[str] = set()
@@ -76,22 +80,24 @@ class WriteHistory:
         self._subagents: set[str] = set()
         self._in_workflow: set[str] = set()  # the scopes inside a hybrid's workflow
         self._made_by_workflow: dict[str, int] = {}  # the first message that each was made for
-        self._messages = 0  # that have been answered
-        self.unheard: dict[str, deque[list[Unheard]]] = defaultdict(deque)
-        """By call. Each list is one write and the retries of it."""
-        self.given_up: set[str] = set()  # calls that raised or were cancelled in this process
-        self.cuts = Cuts()
+
+        # For retries. A "call" is a hash of a write's tool, arguments and message.
         self.retried: set[str] = set()  # the ids of writes that a later call has taken over
-        self._made: dict[str, list[Made]] = defaultdict(list)  # by call
-        self._shown: set[str] = set()  # the scopes of the writes that a person was asked about
         self.refused: set[str] = set()  # calls that have ended with an error
-        self._parents: dict[str, str] = {}
+        self._made: dict[str, list[Made]] = defaultdict(list)  # by call
         self._made_inside: dict[tuple[str, str], list[Made]] = defaultdict(list)  # by scope, tool
+        self._shown: set[str] = set()  # the scopes of the writes that a person was asked about
         self._latest: dict[tuple[object, ...], str] = {}  # the scope of each name and input
         self._try_before: dict[str, str] = {}  # by scope, the last with the same name and input
-        self._failed: set[str] = set()  # calls that are on record as raised or cancelled
+        self._failed: set[str] = set()  # scopes that are on record as raised or cancelled
         self._failures: list[tuple[int, str]] = []  # the place of each, and its call if a write's
         self._in_handler: dict[str, int] = {}  # by lane, its last write in handling an exception
+
+        # What this process has seen for itself, which no event holds.
+        self.cuts = Cuts()
+        self.given_up: set[str] = set()  # scopes that raised or were cancelled
+        self.unheard: dict[str, deque[list[Unheard]]] = defaultdict(deque)
+        """By call. Each list is one write and the retries of it."""
         self.under_way: dict[tuple[object, str], Callable[[], bool]] = {}
         """By the task that asked for a write and by call, whether that write has begun."""
 
@@ -222,14 +228,16 @@ class WriteHistory:
         """Replace what one write adds to the totals."""
         if call == (before := self._counted.get(key)):
             return
-        for counted, change in ((before, _EXACT.subtract), (call, _EXACT.add)):
-            for name, value in counted[1].items() if counted else ():
-                if counted and (amount := _countable(value)):
-                    self._totals[counted[0], name] = change(self._totals[counted[0], name], amount)
+        if before:
+            self._change_totals(*self._counted.pop(key), _EXACT.subtract)
         if call:
             self._counted[key] = call
-        else:
-            del self._counted[key]
+            self._change_totals(*call, _EXACT.add)
+
+    def _change_totals(self, tool: str, arguments: Json, change: Callable[..., Decimal]) -> None:
+        for name, value in arguments.items():
+            if amount := _countable(value):
+                self._totals[tool, name] = change(self._totals[tool, name], amount)
 
 
 def _countable(value: Any) -> Decimal:

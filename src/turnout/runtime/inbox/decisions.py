@@ -94,9 +94,8 @@ async def approve(
     """
     journal, item = await _open(id, options, "approval")
     decision: Json = {"verdict": "approved"}
-    if edit is not None and (
-        changes := await checked_edit(journal, item, edit, Options(**options))
-    ):
+    changes = edit is not None and await checked_edit(journal, item, edit, Options(**options))
+    if changes:
         decision["edit"] = changes
     return await _decide(journal, item, decision, by, proceed, options, seen=seen)
 
@@ -111,9 +110,8 @@ async def reject(
 ) -> Result[Any]:
     """Refuse one write, and continue. An agent is told the reason; a flow gets `Rejected`."""
     journal, item = await _open(id, options, "approval")
-    return await _decide(
-        journal, item, {"verdict": "rejected", "reason": str(reason)}, by, proceed, options
-    )
+    decision = {"verdict": "rejected", "reason": str(reason)}
+    return await _decide(journal, item, decision, by, proceed, options)
 
 
 async def settle(

@@ -95,9 +95,8 @@ class Invocation:
                 except SetupError as error:
                     scope.run.abort(error)
                 return await self._finish({}, text)
-            return await self._finish(scope.run.encode(tool.function.result, value)) | {
-                _LIVE: value
-            }
+            stored = scope.run.encode(tool.function.result, value)
+            return await self._finish(stored) | {_LIVE: value}
 
     async def _write(self, tool: AnyTool, policy: WritePolicy, arguments: Json) -> Json:
         scope, replay = self.scope, self.scope.run.replay

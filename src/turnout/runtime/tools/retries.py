@@ -60,9 +60,10 @@ class Retries:
     def __exit__(self, kind: object, *_: object) -> None:
         if self._history.under_way.get(self._asker) is self._has_begun:
             del self._history.under_way[self._asker]
-        scope = self._scope
-        own = Unheard(write_id(scope.run, scope.key), self._task, self.path)
-        if kind is asyncio.CancelledError and (left := self._earlier + [own] * self._has_begun()):
+        if kind is not asyncio.CancelledError:
+            return
+        own = Unheard(write_id(self._scope.run, self._scope.key), self._task, self.path)
+        if left := [*self._earlier, own] if self._has_begun() else self._earlier:
             self._history.unheard[self.call].appendleft(left)
 
     async def earlier(self) -> list[str]:
