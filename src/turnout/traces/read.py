@@ -9,9 +9,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json
@@ -26,11 +27,13 @@ from turnout.traces.readers.spans import Spans
 from turnout.traces.readers.spool import Spool
 from turnout.traces.trace import Call, Trace, Turn
 
+T = TypeVar("T")
 Source = str | PathLike[str]
 
 MAX_LISTED = 20
 OUTPUT_TOOL = re.compile(r"final_result(_\w+)?")  # how Pydantic AI asks for a typed output
 
+_AT_ONCE = 16  # runs
 _OPENERS = {suffix: each.records for each in FORMATS for suffix in each.suffixes if each.records}
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".db", *_OPENERS)
 _PAGES = ("data", "spans", "runs", "traces", "results", "post", "patch", "sessions")
@@ -75,7 +78,7 @@ class Reading:
     def __iter__(self) -> Iterator[Trace]:
         self._begin()
         designs: set[str] = set()
-        for trace in self._traces():
+        for trace in _in_batches(self._traces()):
             designs.add(trace.design)
             if self.design in (None, trace.design, trace.design.partition("@")[0]):
                 self.formats[trace.format] += 1
@@ -104,7 +107,7 @@ class Reading:
                     trace.group = shown(source)
                     yield trace
             for joiner in (self._logs, self._sessions, self._spans):
-                for where, build in joiner.runs():
+                for where, build in _in_batches(joiner.runs()):
                     try:
                         if (built := build()) and self._lost_results:
                             self._require_results(built)
@@ -334,6 +337,12 @@ def shown(source: str) -> str:
     """A source's name, without the password that a database's URL may hold."""
     scheme, found, rest = source.partition("://")
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}" if found else source
+
+
+def _in_batches(items: Iterator[T]) -> Iterator[T]:
+    """The same items, made a few at a time. A stage is faster while its code stays in the cache."""
+    while batch := [*islice(items, _AT_ONCE)]:
+        yield from batch
 
 
 def _paths(path: Path) -> list[Path]:
