@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ def command(
     check_outputs((html, PAGE))
     given = {"escalated": escalated, "wrong": wrong}
     prices = {name: price for name, price in given.items() if price is not None}
+    gc.set_threshold(20_000)  # reading makes no cycles, and looking for them took 5% of its time
     found = analyze(
         *files,
         design=design,
