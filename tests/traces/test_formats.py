@@ -69,6 +69,7 @@ def test_tokens_count_once_for_each_model_call(name, tmp_path):
             (0, 80, 0),
         ),
         ({"input_tokens": 90, "input_token_details": {"flex_cache_read": 80}}, (80, 0, 0)),
+        ({"input_tokens": 90, "input_token_details": {"priority_cache_creation": 80}}, (0, 80, 0)),
         ({"promptTokenCount": 90, "candidatesTokenCount": 2, "thoughtsTokenCount": 7}, (0, 0, 9)),
     ],
 )

@@ -18,6 +18,7 @@ from turnout.integrations.outside.tally import CallTally
 from turnout.models.messages import Json, Usage
 from turnout.runtime.engine.exceptions import Halt
 from turnout.runtime.engine.values import as_text, jsonable
+from turnout.traces.readers import fields
 
 
 class _Counting(BaseCallbackHandler):
@@ -32,15 +33,9 @@ class _Counting(BaseCallbackHandler):
         said = response.generations[0][0]
         message = getattr(said, "message", None)
         about = getattr(message, "response_metadata", {})
-        used = getattr(message, "usage_metadata", None) or {}
-        cache = used.get("input_token_details") or {}
-        # A service tier goes in front of these names, as in "priority_cache_read".
-        read, written = (
-            sum(count or 0 for name, count in cache.items() if name.endswith(ending))
-            for ending in ("cache_read", ("cache_creation", "m_input_tokens", "h_input_tokens"))
-        )
-        usage = Usage(1, used.get("input_tokens", 0), read, written, used.get("output_tokens", 0))
-        usage.cost, name = None, about.get("model_name") or about.get("model") or ""
+        used = fields.usage(getattr(message, "usage_metadata", None))
+        usage = Usage(1, *used) if used else Usage(1, cost=None)
+        name = about.get("model_name") or about.get("model") or ""
         with suppress(RuntimeError):  # a sync node runs on a thread, and may outlive the loop
             self.loop.call_soon_threadsafe(self.tally.add, name, usage, said.text)
 

@@ -220,13 +220,16 @@ def usage(value: Any, cost: Any = None) -> Used | None:
     stored = count(value, "cache_creation_input_tokens")
     if "prompt_tokens" not in value:  # Anthropic alone leaves cached tokens out of its input
         sent += read + stored
-    # LangChain puts the service tier before the name.
-    read = read or count(details, "cached_tokens", "cache_read")
-    read = read or count(details, "flex_cache_read", "priority_cache_read")
+    read = read or _ending_in(details, "cached_tokens", "cache_read")
     read = read or count(value, "cached_content_token_count", "cachedContentTokenCount")
-    stored = stored or count(details, "cache_write_tokens", "cache_creation")
-    stored = stored or sum(count(details, f"ephemeral_{t}_input_tokens") for t in ("5m", "1h"))
+    stored = stored or _ending_in(details, "cache_write_tokens", "cache_creation")
+    stored = stored or _ending_in(details, "5m_input_tokens", "1h_input_tokens")
     return used(sent, read, stored, written, cost=value.get("cost") if cost is None else cost)
+
+
+def _ending_in(counts: Any, *endings: str) -> int:
+    """LangChain puts the service tier before a name, as in "priority_cache_read"."""
+    return sum(whole(value) for name, value in mapping(counts).items() if name.endswith(endings))
 
 
 def used(*counts: Any, cost: Any = None) -> Used | None:
