@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 from turnout.cli.output import JsonFlag, print_json, show, write_page
@@ -18,6 +20,10 @@ _ADVICE = {
     "keep": "Keep",
     "undecided": "It is too soon to decide on",
 }
+_LEGEND = (
+    "Fixed trials pass only with the step, and broken ones only without it. Calls and fees are "
+    "what a step adds to a request; worth is what it saves, all-in."
+)
 
 
 def command(
@@ -50,46 +56,33 @@ def command(
 
 
 def _document(found: Ablation, title: str) -> Document:
-    headers = ["design", "step", "ran in", "fixed", "broke", "calls", "fees", "worth (95%)"]
-    table = Table(headers, [*map(_row, found.steps)])
-    legend = "Calls and fees are what a step adds to a request; worth is what it saves, all-in."
-    reasons = []
-    for effect in found.steps:
-        said = [f"{effect.step} in {effect.design}: {effect.decision}.", effect.text]
-        if effect.caught or effect.let_out:
-            said.append(
-                f"Wrong replies turned into hand-offs: {effect.caught}; "
-                f"the reverse: {effect.let_out}."
-            )
-        for change in effect.broke[:1]:
-            runs = f"run {change.run}; without the step, {change.run_without}"
-            said.append(f'It broke case "{one_line(change.case)}" ({runs}).')
-        reasons.append(" ".join(said))
+    """The steps that can go come first."""
+    effects = sorted(found.steps, key=lambda effect: [*_ADVICE].index(effect.decision))
+    several = len({effect.design for effect in effects}) > 1
+
+    def name(effect: Effect) -> str:
+        return f"{effect.step} in {effect.design}" if several else effect.step
+
+    advice = (
+        f"{_ADVICE[decision]} {', '.join(map(name, decided))}."
+        for decision, decided in groupby(effects, lambda effect: effect.decision)
+    )
+    headers = ["step", "decision", "ran in", "fixed", "broke", "calls", "fees", "worth (95%)"]
+    table = Table(headers, [[name(effect), *_figures(effect)] for effect in effects])
     return Document(
         "Ablation",
-        title,
-        _headline(found.steps),
-        source=found.headline,
-        summary=[table, legend, Notes(found.notes)],
-        sections=[Section("Each step", reasons)],
+        f"{title}, {found.size}",
+        " ".join(advice),
+        source=found.source,
+        summary=[table, _LEGEND, Notes(found.notes)],
+        sections=[Section("Each step", [" ".join(_reasons(effect)) for effect in effects])],
     )
 
 
-def _headline(effects: list[Effect]) -> str:
-    """What to do, with the steps that can go first."""
-    several, said = len({effect.design for effect in effects}) > 1, []
-    for decision, words in _ADVICE.items():
-        decided = (effect for effect in effects if effect.decision == decision)
-        if steps := [f"{e.step} in {e.design}" if several else e.step for e in decided]:
-            said.append(f"{words} {', '.join(steps)}.")
-    return " ".join(said)
-
-
-def _row(effect: Effect) -> list[Cell | str | int]:
+def _figures(effect: Effect) -> list[Cell | str | int]:
     worth = effect.worth
     return [
-        effect.design,
-        effect.step,
+        effect.decision,
         fraction(effect.ran, effect.trials),
         len(effect.fixed),
         len(effect.broke),
@@ -97,3 +90,13 @@ def _row(effect: Effect) -> list[Cell | str | int]:
         money(effect.fees),
         money(worth.value, (worth.low, worth.high)) if worth else Cell("-"),
     ]
+
+
+def _reasons(effect: Effect) -> Iterator[str]:
+    yield f"{effect.step} in {effect.design}: {effect.decision}. {effect.text}"
+    if effect.caught or effect.let_out:
+        turned = f"{effect.caught}; the reverse: {effect.let_out}"
+        yield f"Wrong replies turned into hand-offs: {turned}."
+    for change in effect.broke[:1]:
+        runs = f"run `{change.run}`; without the step, `{change.run_without}`"
+        yield f'It broke case "{one_line(change.case)}" ({runs}).'

@@ -64,9 +64,14 @@ class Effect:
 
 @dataclass(frozen=True)
 class Ablation:
-    """What `ablate` found: the effect of each removable step."""
+    """What `ablate` found: the effect of each removable step.
+
+    `headline` is `source`, which says where the replies came from, then the study and its `size`.
+    """
 
     headline: str
+    source: str
+    size: str
     margin: float
     steps: list[Effect]
     spent: float
@@ -109,8 +114,11 @@ async def ablate(
     if len(grid.repeated) < len(grid.sample):
         size = f"{counted(len(grid.sample), 'case')}, {len(grid.repeated)} of them repeated"
     stopped = [f"The ablation is unfinished. {scheduler.stopped}"] if scheduler.stopped else []
+    _, _, source = provenance(evidence)
     return Ablation(
-        headline=f"{provenance(evidence)[2]} {study.title}: {size}.",
+        headline=f"{source} {study.title}: {size}.",
+        source=source,
+        size=size,
         margin=margin,
         steps=effects,
         spent=scheduler.spending.spent,
