@@ -107,7 +107,8 @@ def shadow_delay(requests=120):
 
 def rows(runs):
     """Made-up runs of three designs, with a deploy every third day."""
-    now, summary = time.time(), json.dumps({"output": "x" * 150, "usage": {"cost": 0.01}})
+    usage = {"model_calls": 3, "cost": 0.01}
+    now, summary = time.time(), json.dumps({"output": "x" * 150, "usage": usage})
     for n in range(runs):
         started = now - DAYS * DAY * (1 - n / runs)
         name, version = (
