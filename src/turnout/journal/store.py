@@ -326,16 +326,24 @@ class Journal:
         return await self.db.transact(work, "sync")
 
     async def inbox(
-        self, limit: int = 1000, tenant: str | None = None, labels: Labels | None = None
+        self,
+        limit: int = 1000,
+        tenant: str | None = None,
+        labels: Labels | None = None,
+        *,
+        whole: bool = True,
     ) -> list[Item]:
-        """What real runs need of a person: decisions before hand-offs, oldest first."""
+        """What real runs need of a person: decisions before hand-offs, oldest first.
+
+        `whole` is as for `item`.
+        """
         chosen, named = matching("r", tenant, labels)
         where = f"i.decision IS NULL AND r.space || '' = ''{chosen} AND i.kind "
 
         def work(tx: Transaction) -> list[Item]:
             first = items.select(tx, where + "<> 'hand_off'", named, limit)
             rest = items.select(tx, where + "= 'hand_off'", named, limit - len(first))
-            return _with_background(tx, first + rest)
+            return _with_background(tx, first + rest) if whole else first + rest
 
         return await self.read(work)
 

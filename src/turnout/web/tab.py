@@ -76,8 +76,10 @@ class Visit:
 
     async def show(self, template: str, /, **values: Any) -> web.Response:
         """Fill `templates/ui/TEMPLATE.html`, which extends `ui/frame.html`."""
-        waiting = len(await inbox(self.journal, MOST_COUNTED + 1))  # which notices dead processes
-        count = f"{MOST_COUNTED}+" if waiting > MOST_COUNTED else waiting
+        waiting = await self.journal.inbox(MOST_COUNTED + 1, whole=False)
+        if any(item.expired for item in waiting) or await self.journal.stuck():
+            waiting = await inbox(self.journal, MOST_COUNTED + 1)  # which acts on those
+        count = f"{MOST_COUNTED}+" if waiting[MOST_COUNTED:] else len(waiting)
         return web.Response(text=self.fill(template, count, **values), content_type="text/html")
 
     def fill(self, template: str, count: int | str = 0, /, **values: Any) -> str:

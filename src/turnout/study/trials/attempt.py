@@ -293,6 +293,7 @@ def _own_copy(case: Case) -> Case:
     """`dataclasses.replace` would check and tidy every field again, for each trial."""
     own = copy(case)
     for name in ("input", "expected", "extra", "assertions"):
-        with suppress(TypeError):  # it holds a connection or a lock
-            object.__setattr__(own, name, deepcopy(getattr(case, name)))
+        if (value := getattr(case, name)) is not None and type(value) is not str:
+            with suppress(TypeError):  # it holds a connection or a lock
+                object.__setattr__(own, name, deepcopy(value))
     return own
