@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import groupby
-from pathlib import Path
 
-from turnout.cli.output import JsonFlag, print_json, show, write_page
+from turnout.cli.output import HtmlFlag, JsonFlag, print_json, show, write_page
 from turnout.cli.study_flags import NO_FLAGS, StudyFlags
 from turnout.reporting.document import Cell, Document, Notes, Section, Table, fraction, money
 from turnout.reporting.outputs import PAGE, check_outputs
@@ -32,7 +31,7 @@ def command(
     *,
     step: list[str] | None = None,
     flags: StudyFlags = NO_FLAGS,
-    html: Path | None = None,
+    html: HtmlFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Run a study's designs with and without each step marked @step(removable=True).
@@ -42,7 +41,6 @@ def command(
     Args:
         study: A file or folder with one Study, or file.py:name.
         step: Try only this step. Give it again for several; a+b leaves out both at once.
-        html: Also write the report as a page.
     """
     check_outputs((html, PAGE), uses=[flags.record])
     loaded = flags.load(study)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import gc
-from pathlib import Path
 from typing import Any
 
-from turnout.cli.output import JsonFlag, print_json, show, write_page
+from turnout.cli.output import HtmlFlag, JsonFlag, print_json, show, write_page
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
 from turnout.models.prices import Price
@@ -25,7 +24,7 @@ def command(
     wrong: float | None = None,
     price: str | None = None,
     full: bool = False,
-    html: Path | None = None,
+    html: HtmlFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Measure recorded runs, Turnout's or anyone's, and say what code could take over.
@@ -44,7 +43,6 @@ def command(
         price: Dollars for a million tokens in and out, as 0.2,0.8, where no fees were recorded.
             A third and a fourth number price reads and writes of the cache.
         full: Print every row of each table.
-        html: Also write the report as a page.
     """
     if not files:
         raise TurnoutError("Name the runs: turnout analyze traces.jsonl, or .turnout/journal.db")

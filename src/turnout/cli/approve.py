@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from turnout.cli.outcome import decide, follower
+from turnout.cli.outcome import ByFlag, RunModelFlag, decide, follower
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.errors import TurnoutError
 from turnout.journal.store import open_journal
@@ -21,8 +21,8 @@ def command(
     edit: list[str] | None = None,
     dry_run: bool = False,
     seen: int | None = None,
-    by: str | None = None,
-    model: str | None = None,
+    by: ByFlag = None,
+    model: RunModelFlag = None,
     json: JsonFlag = False,
 ) -> int:
     """Approve a write, and continue its run.
@@ -32,8 +32,6 @@ def command(
         edit: Change an argument first: NAME=VALUE, or a JSON object. May be repeated.
         dry_run: Only check the edit, and decide nothing.
         seen: How many later messages the inbox showed you. If more have come, nothing is decided.
-        by: Who decided. By default the user who is logged in.
-        model: provider:name. By default the run's.
     """
     changes: dict[str, Any] = {}
     journal = open_journal(create=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from turnout.backtest.run import Backtest
 from turnout.backtest.sections import document
 from turnout.backtest.starter import MOST_CASES, write_starter
 from turnout.cli.analyze import token_price, tool_names
-from turnout.cli.output import JsonFlag, confirmed, print_json, say, show, write_page
+from turnout.cli.output import HtmlFlag, JsonFlag, confirmed, print_json, say, show, write_page
 from turnout.cli.study_flags import NO_FLAGS, RunFlags
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
@@ -54,7 +54,7 @@ def command(
     dry_run: bool = False,
     starter: Path | None = None,
     full: bool = False,
-    html: Path | None = None,
+    html: HtmlFlag = None,
     csv: Path | None = None,
     json: JsonFlag = False,
 ) -> int:
@@ -93,7 +93,6 @@ def command(
         dry_run: Show the reads, the writes and the expected cost, and send nothing.
         starter: Write typed tool stubs and a study to edit into this folder, and run nothing.
         full: Print every row of each table.
-        html: Also write the report as a page.
         csv: Also write one line for each trial.
     """
     if not (logs or stored):
@@ -106,11 +105,9 @@ def command(
             raise TurnoutError("--stored takes one backtest's id, and prints it as it was run.")
         return _print(run_sync(load_backtest(*logs)), full, html, csv, json)
     prices = {n: p for n, p in (("escalated", escalated), ("wrong", wrong)) if p is not None}
-    with redirect_stdout(sys.stderr):
-        designs, make_deps = _designs(design or []), load_function(deps) if deps else None
     backtest = Backtest(
         logs,
-        designs,
+        _designs(design or []),
         models=_models(model or [], price or []),
         customer=customer,
         live_reads=live_reads,
@@ -123,7 +120,7 @@ def command(
         logged_design=logged_design,
         logged_price=token_price(logged_price),
         costs=Costs(**prices),
-        deps=make_deps,
+        deps=load_function(deps) if deps else None,
         repeats=repeats,
         concurrency=8 if flags.concurrency is None else flags.concurrency,
         max_dollars=flags.max_dollars,

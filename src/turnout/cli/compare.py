@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from turnout.cli.output import JsonFlag, print_json, say, show
+from turnout.cli.output import HtmlFlag, JsonFlag, print_json, say, show
 from turnout.cli.study_flags import NO_FLAGS, StudyFlags
 from turnout.errors import TurnoutError
 from turnout.reporting.outputs import PAGE, check_outputs, csv_of
@@ -29,7 +29,7 @@ def command(
     price_as: str | None = None,
     baseline: Path | None = None,
     full: bool = False,
-    html: Path | None = None,
+    html: HtmlFlag = None,
     csv: Path | None = None,
     json: JsonFlag = False,
 ) -> int:
@@ -48,7 +48,6 @@ def command(
         price_as: Price the same tokens at this model's rates.
         baseline: An earlier run's --json output. Exit with 1 if a design has got worse.
         full: Also print the evidence: intervals, costs, effort, tags, failures and single cases.
-        html: Also write the report as a page.
         csv: Also write one line for each trial.
     """
     if forecast and flags.replay:

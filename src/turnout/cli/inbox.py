@@ -3,7 +3,7 @@
 import sys
 from contextlib import redirect_stdout
 
-from turnout.cli.outcome import labels_of, next_command
+from turnout.cli.outcome import TenantFilter, labels_of, next_command
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.journal.account import KINDS, verdict_text, write_call
 from turnout.journal.records import Item
@@ -14,14 +14,13 @@ from turnout.text import one_line, text_of, when
 async def command(
     *,
     limit: int = 200,
-    tenant: str | None = None,
+    tenant: TenantFilter = None,
     label: list[str] | None = None,
     json: JsonFlag = False,
 ) -> None:
     """List approvals, writes in doubt and runs that failed or stopped, then hand-offs.
 
     Args:
-        tenant: Only this tenant's runs.
         label: Only runs with this label, as NAME=VALUE. May be repeated.
         limit: The most to list.
     """

@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from turnout.runtime.engine.result import Result
 
 TenantFlag = Annotated[str | None, Parameter(help="The tenant that the run belongs to.")]
+TenantFilter = Annotated[str | None, Parameter(help="Only this tenant's runs.")]
+RunModelFlag = Annotated[str | None, Parameter(help="provider:name. By default the run's.")]
+ByFlag = Annotated[str | None, Parameter(help="Who decided. By default the user who is logged in.")]
 
 
 def usage_text(usage: Json, seconds: float) -> str:
@@ -156,8 +159,8 @@ def decide(work: Coroutine[Any, Any, Result[Any]], id: str, as_json: bool) -> in
         return 0
 
 
-def follower(as_json: bool, quiet: bool = False) -> Follower | None:
-    return None if as_json or quiet else Follower()
+def follower(quiet: bool) -> Follower | None:
+    return None if quiet else Follower()
 
 
 def labels_of(flags: list[str] | None) -> dict[str, str]:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from turnout.reporting.document import Document
 
 JsonFlag = Annotated[bool, Parameter(name="--json", help="Print one JSON value instead.")]
+HtmlFlag = Annotated[Path | None, Parameter(help="Also write the report as a page.")]
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from rich import progress
 
@@ -33,14 +34,8 @@ class Progress(Watch):
         )
         self._task = self._bar.add_task("$0.00", total=None)
 
-    def __enter__(self) -> Progress:
-        if self._terminal:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._terminal:
-            self._bar.stop()
+    def shown(self) -> AbstractContextManager[object]:
+        return self._bar if self._terminal else nullcontext()
 
     def progress(self, done: int, total: int, spent: float) -> None:
         if self._terminal:

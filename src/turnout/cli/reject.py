@@ -1,6 +1,6 @@
 """`turnout reject`"""
 
-from turnout.cli.outcome import decide, follower
+from turnout.cli.outcome import ByFlag, RunModelFlag, decide, follower
 from turnout.cli.output import JsonFlag
 from turnout.runtime.inbox.decisions import reject
 
@@ -10,8 +10,8 @@ def command(
     /,
     reason: str = "",
     *,
-    by: str | None = None,
-    model: str | None = None,
+    by: ByFlag = None,
+    model: RunModelFlag = None,
     json: JsonFlag = False,
 ) -> int:
     """Reject a write, and continue its run.
@@ -19,7 +19,5 @@ def command(
     Args:
         id: From `turnout inbox`.
         reason: An agent is told this, and a flow gets it in `Rejected`.
-        by: Who decided. By default the user who is logged in.
-        model: provider:name. By default the run's.
     """
     return decide(reject(id, reason, by=by, model=model, listen=follower(json)), id, json)

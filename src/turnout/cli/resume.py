@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from contextlib import redirect_stdout
 
-from turnout.cli.outcome import TenantFlag, finish, follower, labels_of, report
+from turnout.cli.outcome import RunModelFlag, TenantFlag, finish, follower, labels_of, report
 from turnout.cli.output import JsonFlag, print_json, say
 from turnout.errors import TurnoutError
 from turnout.runtime.deploys import Outlook, check_resume
@@ -29,7 +29,7 @@ def command(
     design: list[str] | None = None,
     give_back: bool = False,
     here: bool = False,
-    model: str | None = None,
+    model: RunModelFlag = None,
     tenant: TenantFlag = None,
     label: list[str] | None = None,
     json: JsonFlag = False,
@@ -47,7 +47,6 @@ def command(
         give_back: Let the design answer the run's next messages, now that its hand-off is closed.
         here: Go on in this process, even with a run that belongs to a queue.
         label: With --all or --check, only runs with this label, as NAME=VALUE. May be repeated.
-        model: provider:name. By default the run's.
     """
     if (design and not check) or (give_back and (check or run is None)):
         raise TurnoutError("--design goes with --check, and --give-back with one run's id.")

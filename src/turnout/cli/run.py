@@ -35,7 +35,7 @@ def command(
         detach: Don't wait for a queued run.
         quiet: Show only the result.
     """
-    design, listen = load_design(target), follower(json, quiet)
+    design, listen = load_design(target), follower(json or quiet)
     work = design.run(
         text_argument(input),
         id=id,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from turnout.cli.outcome import labels_of
+from turnout.cli.outcome import TenantFilter, labels_of
 from turnout.cli.output import JsonFlag, print_json, say, table
 from turnout.journal.experiments import SHADOW
 from turnout.journal.store import open_journal
@@ -16,7 +16,7 @@ async def command(
     search: str | None = None,
     trials: bool = False,
     limit: int = 20,
-    tenant: str | None = None,
+    tenant: TenantFilter = None,
     label: list[str] | None = None,
     json: JsonFlag = False,
 ) -> None:
@@ -27,7 +27,6 @@ async def command(
         name: Only runs of this flow or agent.
         search: Only runs with this text in their id, name, labels, messages, writes or errors.
         trials: Include studies' trials and shadows' runs.
-        tenant: Only this tenant's runs.
         label: Only runs with this label, as NAME=VALUE. May be repeated.
         limit: The most to list.
     """

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from turnout.cli.outcome import TenantFlag, finish, follower, labels_of, text_argument
+from turnout.cli.outcome import RunModelFlag, TenantFlag, finish, follower, labels_of, text_argument
 from turnout.cli.output import JsonFlag
 from turnout.runtime.inbox.decisions import send
 
@@ -15,7 +15,7 @@ def command(
     /,
     *,
     id: str | None = None,
-    model: str | None = None,
+    model: RunModelFlag = None,
     tenant: TenantFlag = None,
     label: list[str] | None = None,
     json: JsonFlag = False,
@@ -27,7 +27,6 @@ def command(
         message: Text, JSON for a typed input, or - to read standard input.
         id: The message's own id. A second delivery is ignored.
         label: NAME=VALUE, to find the run by. May be repeated.
-        model: provider:name. By default the run's.
     """
     text, labels, listen = text_argument(message), labels_of(label), follower(json)
     work = send(run, text, id=id, tenant=tenant, labels=labels, model=model, listen=listen)

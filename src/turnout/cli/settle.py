@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turnout.cli.outcome import decide, follower
+from turnout.cli.outcome import ByFlag, RunModelFlag, decide, follower
 from turnout.cli.output import JsonFlag
 from turnout.errors import TurnoutError
 from turnout.journal.store import open_journal
@@ -18,8 +18,8 @@ def command(
     happened: bool = False,
     not_happened: bool = False,
     result: str | None = None,
-    by: str | None = None,
-    model: str | None = None,
+    by: ByFlag = None,
+    model: RunModelFlag = None,
     json: JsonFlag = False,
 ) -> int:
     """Say whether a write with an unknown outcome happened, and continue its run.
@@ -29,8 +29,6 @@ def command(
         happened: It did. It is not made again.
         not_happened: It did not. It is made now.
         result: What the tool would have returned, as JSON or text. Without it the caller gets None.
-        by: Who decided. By default the user who is logged in.
-        model: provider:name. By default the run's.
     """
     if happened == not_happened:
         raise TurnoutError(

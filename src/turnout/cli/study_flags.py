@@ -41,8 +41,9 @@ class RunFlags:
     @contextmanager
     def watching(self, *, forecast_only: bool = False) -> Iterator[Progress]:
         """Show progress, and keep what the designs print out of the report."""
+        watch = Progress(not self.yes, forecast_only)
         try:
-            with redirect_stdout(sys.stderr), Progress(not self.yes, forecast_only) as watch:
+            with redirect_stdout(sys.stderr), watch.shown():
                 yield watch
         except KeyboardInterrupt:
             print("turnout: stopped. Finished trials are kept for the next run.", file=sys.stderr)
