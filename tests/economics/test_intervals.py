@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from turnout.economics.costs import Costs, Scored
-from turnout.economics.intervals import UNSEEN, bounded_mean, lower_bound, pass_k, rate, share
+from turnout.economics.intervals import UNSEEN, lower_bound, pass_k, rate, share
+from turnout.economics.paired import Sample
 from turnout.errors import TurnoutError
 from turnout.text import dollars
 
@@ -22,7 +23,7 @@ def test_the_bound_agrees_with_drawing_the_weights():
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.floats(0, 25), min_size=1, max_size=40))
 def test_an_interval_holds_the_mean_stays_in_range_and_narrows_with_more_cases(values):
-    few, many = bounded_mean(values, 0, 25), bounded_mean(values * 4, 0, 25)
+    few, many = (Sample(dict(enumerate(values * n)), 0, 25).interval() for n in (1, 4))
     assert 0 <= few.low <= few.value <= few.high <= 25 + 1e-9
     assert 0 < many.high - many.low < few.high - few.low
 

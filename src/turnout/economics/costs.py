@@ -121,20 +121,14 @@ class Costs:
         prices = " and ".join(f"${getattr(self, n):g} for {words[n]}" for n in self.assumed)
         return f"Assumed, not measured: {prices}."
 
-    def parts(self, trial: Scored) -> Parts:
-        """Price one trial. Unknown fees and an unknown outcome are left out."""
-        return Parts(
-            fees=trial.fees or 0.0,
-            people=self.escalated * (trial.outcome == "escalated")
-            + self.approval * trial.approvals,
-            mistakes=self.wrong * (trial.outcome == "wrong") + self._harm * trial.harmed,
-        )
+    def parts(self, trial: Scored, wrong: float | None = None) -> Parts:
+        """Price one trial. Unknown fees are left out, and so is an unknown outcome.
 
-    def total(self, trial: Scored, wrong: float) -> float:
-        """All-in dollars for a trial whose reply is wrong with the given chance."""
+        `wrong` is the chance that its reply is wrong, where that is only estimated.
+        """
+        wrong = trial.outcome == "wrong" if wrong is None else wrong
         people = self.escalated * (trial.outcome == "escalated") + self.approval * trial.approvals
-        harm = self._harm if trial.harmed else 0.0
-        return (trial.fees or 0.0) + people + self.wrong * wrong + harm
+        return Parts(trial.fees or 0.0, people, self.wrong * wrong + self._harm * trial.harmed)
 
     def mean(self, trials: Iterable[Scored]) -> Parts:
         """The mean over cases of each case's mean, so that every case counts once."""

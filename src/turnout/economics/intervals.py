@@ -35,6 +35,11 @@ class Interval:
     low: float
     high: float
 
+    @classmethod
+    def around(cls, value: float, low: float, high: float) -> Interval:
+        """Widened to hold the estimate if need be. Adding 0.0 turns a bound of -0.0 into 0.0."""
+        return cls(value, min(low, value), max(high, value) + 0.0)
+
     @property
     def percent(self) -> str:
         return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
@@ -81,24 +86,10 @@ def lower_bound(
     return floor + scale * min(max(harmonic - gap, 0.0), 1.0)
 
 
-def bounded_mean(
-    values: Sequence[float],
-    floor: float,
-    ceiling: float,
-    alpha: float = 0.05,
-    groups: Sequence[str] = (),
-) -> Interval:
-    """The mean of one value for each case. With each case's group, the group is the unit."""
-    value = mean(values)
-    low = low_end(values, floor, alpha, groups)
-    high = -low_end([-each for each in values], -ceiling, alpha, groups)
-    return Interval(value, min(low, value), max(high, value) + 0.0)
-
-
 def low_end(
     values: Sequence[float], floor: float, alpha: float = 0.05, groups: Sequence[str] = ()
 ) -> float:
-    """The low end of `bounded_mean`, for half the work."""
+    """The low end for the mean of one value for each case. Given groups, a group is the unit."""
     import numpy as np
 
     if not values:
@@ -144,8 +135,11 @@ def rate(
     pairs: Iterable[tuple[str, bool]], groups: Mapping[str, str] | None = None
 ) -> Interval | None:
     """The mean over cases of each case's rate, from (case, happened) for each trial."""
-    rates = case_means(pairs)
-    return bounded_mean([*rates.values()], 0, 1, groups=units_of(rates, groups)) if rates else None
+    if not (rates := case_means(pairs)):
+        return None
+    values, units = [*rates.values()], units_of(rates, groups)
+    high = -low_end([-value for value in values], -1, groups=units)
+    return Interval.around(mean(values), low_end(values, 0, groups=units), high)
 
 
 def units_of(cases: Iterable[str], groups: Mapping[str, str] | None) -> list[str]:

@@ -120,9 +120,8 @@ class Sample:
         return max(centre - math.hypot(below, *falls), self.floor)
 
     def interval(self, alpha: float = 0.05, traffic: Traffic | None = None) -> Interval:
-        value = self.mean(traffic)
         low, high = self.low(alpha, traffic), -(-self).low(alpha, traffic)
-        return Interval(value, min(low, value), max(high, value) + 0.0)
+        return Interval.around(self.mean(traffic), low, high)
 
     @cached_property
     def slack(self) -> dict[str, float]:
@@ -171,7 +170,7 @@ def priced_together(designs: Designs, costs: Costs) -> dict[str, Sample]:
                 if belief.unknown or belief.pool or belief.shifts is not None:
                     earlier = doubts[key][0] if key in doubts else 0.0
                     doubts[key] = (earlier + costs.wrong / repeats[trial.case], belief)
-            totals.append((trial.case, costs.total(trial, wrong)))
+            totals.append((trial.case, costs.parts(trial, wrong).total))
         groups = {trial.case: trial.group for trial in trials if trial.group}
         worst = costs.worst(trials)
         rows[design] = Sample(case_means(totals), 0.0, worst, groups, doubts, costs.wrong)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from turnout.economics.costs import Costs
 from turnout.economics.grades import Key, key_of
-from turnout.economics.intervals import Interval, numbered, units_of
+from turnout.economics.intervals import Interval, units_of
 from turnout.economics.paired import Designs, Sample, Traffic, priced_together
 
 BASELINE = "send everything to a person"
@@ -67,7 +67,7 @@ class Standing:
     def units(self) -> int:
         """How many independent cases there are: a group counts once."""
         groups = {case: g for row in self.rows.values() for case, g in row.groups.items()}
-        return len(set(numbered(units_of(self.rows[BASELINE].values, groups)))) or self.cases
+        return len(set(units_of(self.rows[BASELINE].values, groups))) or self.cases
 
     @cached_property
     def unchecked(self) -> bool:
@@ -166,9 +166,8 @@ class Standing:
         return self._lows[key]
 
     def saving(self, name: str, rival: str) -> Interval:
-        value = self.lead(name, rival)
         low, high = self.least_saving(name, rival), -self.least_saving(rival, name)
-        return Interval(value, min(low, value), max(high, value) + 0.0)
+        return Interval.around(self.lead(name, rival), low, high)
 
     def _pairs(self, name: str, rival: str) -> bool:
         return self.paired or BASELINE in (name, rival)
