@@ -46,8 +46,7 @@ class Entry:
 
 
 def _calling_file() -> Path | None:
-    frame = sys._getframe(2)  # past this function and `__init__`
-    file = frame.f_globals.get("__file__")
+    file = sys._getframe(2).f_globals.get("__file__")  # past this function and `__init__`
     return Path(file).resolve() if file else None
 
 

@@ -83,7 +83,7 @@ class _Killed(JournalError):
     """Raised from the journal at a boundary, in place of a process dying there."""
 
 
-class _Doomed:
+class _DyingStore:
     """A store that is gone after some boundaries, of which each commit has two."""
 
     def __init__(self, db: Database, boundaries: int | None) -> None:
@@ -178,14 +178,14 @@ async def drill(
             return await _run(found, input, options, db, boundaries, read)
 
         clean, again = await attempt(None), await attempt(None)
-        judge = _Judge(clean, again)
+        expected = _CleanRun(clean, again)
         outcomes = [await attempt(number) for number in range(clean.boundaries)]
-        if any(map(judge.output_difference, outcomes)):
+        if any(map(expected.output_difference, outcomes)):
             # An output that holds the time of day can agree in two runs, and differ in later ones.
-            judge.compares_output = not judge.output_difference(await attempt(None))
-        cuts = [judge.cut(outcome) for outcome in outcomes]
+            expected.compares_output = not expected.output_difference(await attempt(None))
+        cuts = [expected.cut(outcome) for outcome in outcomes]
     made = [call_text(write.tool, write.arguments) for write, *_ in clean.made]
-    return Drill(found.name, judge.status, made, judge.compares_world, cuts)
+    return Drill(found.name, expected.status, made, expected.compares_world, cuts)
 
 
 async def _run(
@@ -196,8 +196,8 @@ async def _run(
     boundaries: int | None,
     state: Callable[[Any], Any],
 ) -> _Outcome:
-    outcome, doomed = _Outcome(before=identity(state(options.deps))), _Doomed(db, boundaries)
-    options.journal = Journal(doomed)
+    outcome, dying = _Outcome(before=identity(state(options.deps))), _DyingStore(db, boundaries)
+    options.journal = Journal(dying)
     options.witness = lambda *effect: outcome.made.append(effect)
     watching = on_stored.set(outcome.compare)
     try:
@@ -205,8 +205,8 @@ async def _run(
             outcome.result = await runs.start(design, input, options)
     finally:
         on_stored.reset(watching)
-    outcome.boundaries = doomed.passed
-    if doomed.dead:
+    outcome.boundaries = dying.passed
+    if dying.dead:
         options.journal = journal = Journal(db)
         outcome.at = await db.transact(partial(_let_time_pass, options.space, outcome))
         outcome.result = await runs.start(design, input, options)  # as a second delivery would
@@ -253,8 +253,8 @@ def _attributes(world: Any) -> Any:
     return state(world) if own is None else {name: state(value) for name, value in own.items()}
 
 
-class _Judge:
-    """Compares only what two clean runs agree on."""
+class _CleanRun:
+    """What a resumed run is compared with: only that on which two runs with no kill agree."""
 
     def __init__(self, clean: _Outcome, again: _Outcome) -> None:
         assert clean.result and again.result

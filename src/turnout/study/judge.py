@@ -177,8 +177,8 @@ class Judge:
     async def __call__(self, case: Case, result: Result[Any]) -> bool:
         question = _question(case.input, result.output, case.expected)
         score = self.score()
-        note, kept_in = score.text if score else self.note(), str(Path(self.folder, CHECKS))
-        caller = Caller("judge", note, _counts(score), (kept_in, self._key))
+        note = score.text if score else self.note()
+        caller = Caller("judge", note, _counts(score), (str(self._file), self._key))
         ruled = await side_call(self._agent, question, caller, self.model)
         if ruled.output is None:
             raise RuntimeError(f"its judge gave no ruling in run {ruled.id}: {ruled.reason}")
@@ -205,7 +205,7 @@ class Judge:
                 f"A check needs at least {FEWEST} good and {FEWEST} bad answers, and there are "
                 f"{good} and {bad}. Add some: 50 of each is a fair start."
             )
-        scores = self._scores()  # a damaged file is refused before any money is spent
+        scores = _read_scores(self._file)  # a damaged file is refused before any money is spent
         questions = {
             str(n): _question(k.input, k.answer, k.expected) for n, k in enumerate(answers, 1)
         }
@@ -229,7 +229,7 @@ class Judge:
             unread=len(batch.failures),
             at_least=at_least,
         )
-        write_stored(Path(self.folder, CHECKS), _Scores(judges=scores | {self._key: score}))
+        write_stored(self._file, _Scores(judges=scores | {self._key: score}))
         headline = f"{counted(len(answers), 'known answer')} judged by {batch.source}."
         return Check(headline, score, misses, batch.usage)
 
@@ -247,7 +247,7 @@ class Judge:
 
     def score(self) -> Score | None:
         """How it did in its check, if it has had one."""
-        return self._scores().get(self._key)
+        return _read_scores(self._file).get(self._key)
 
     def note(self) -> str:
         """What a report that rests on this judge must say."""
@@ -267,8 +267,9 @@ class Judge:
         made_of = (self._agent.instructions, behaviour(resolve(self.model)))
         return fingerprint(made_of, portable=True)[:16]
 
-    def _scores(self) -> dict[str, Score]:
-        return _read_scores(Path(self.folder, CHECKS))
+    @property
+    def _file(self) -> Path:
+        return Path(self.folder, CHECKS)
 
 
 def refresh_checks(trials: Iterable[Trial]) -> None:

@@ -312,9 +312,7 @@ def _described(
 
 
 def _sample(labels: Sequence[str | None], size: int | None) -> list[int]:
-    if size is None:
-        return [*range(len(labels))]
-    if type(size) is not int or size < 1:
+    if size is not None and (type(size) is not int or size < 1):
         raise TurnoutError(f"sample must be a whole number from 1, not {size!r}.")
     return sorted(_shuffled(labels)[:size])
 

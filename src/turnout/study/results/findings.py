@@ -13,6 +13,8 @@ from turnout.study.results.departures import Failure
 from turnout.study.trials.trial import Trial
 from turnout.text import counted
 
+Source = Literal["live", "recorded", "scripted", "none"]
+
 
 @dataclass
 class Cost:
@@ -115,7 +117,7 @@ class Findings:
     id: str
     name: str
     headline: str
-    source: Literal["live", "recorded", "scripted", "none"]
+    source: Source
     models: list[str]
     cases: int
     repeats: int  # the most that ran on any case

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Literal
 
 from turnout.economics.intervals import share
 from turnout.economics.verdict import THIN
 from turnout.study.results.evidence import Evidence
+from turnout.study.results.findings import Source
 from turnout.study.results.report import Report
 from turnout.text import counted, dollars, one_line
-
-Source = Literal["live", "recorded", "scripted", "none"]
 
 
 def provenance(evidence: Evidence) -> tuple[Source, list[str], str]:
