@@ -16,11 +16,8 @@ def command(example: str = "shop", /, *, json: JsonFlag = False) -> None:
     """
     package = Path(turnout.__file__).parent
     # A wheel carries the examples inside the package, and a checkout beside `src`.
-    home = (
-        package / "_examples"
-        if (package / "_examples").is_dir()
-        else package.parents[1] / "examples"
-    )
+    packed = package / "_examples"
+    home = packed if packed.is_dir() else package.parents[1] / "examples"
     known = sorted(readme.parent.name for readme in home.glob("*/README.md"))
     if example not in known:
         raise TurnoutError(f'There is no example "{example}". Choose from {", ".join(known)}.')

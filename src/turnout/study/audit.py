@@ -75,15 +75,16 @@ async def audit(
     root, walked = outline.root, list(outline.root.walk())
     parts = [part for _, part in walked]
     tools = {id(part.thing): part.thing for part in parts if part.kind == "write"}.values()
-    limits = [row for part in parts if part.kind in ("flow", "agent") for row in _set(part, root)]
+    designs = [part for part in parts if part.kind in ("flow", "agent")]
+    limits = [row for part in designs for row in _limit_rows(part, root)]
     limits = list({(row["on"], row["limit"], row["where"]): row for row in limits}.values())
     most_calls = _most_calls(root, parts)
-    given = _own(root).given()
+    given = _limits(root).given()
     for name, value in (_DEFAULTS | {"turns": most_calls}).items():
         if name not in given and not (name == "turns" and root.kind == "agent"):
             limits.append({"on": "the run", "limit": name, "value": value, "where": "default"})
     files = outline.files | {p.thing.place[0] for p in parts if hasattr(p.thing, "place")}
-    files |= {row["file"] for row in limits if "file" in row}
+    files |= {own.place[0] for own in map(_limits, designs) if own.given()}
     files |= {place[0] for tool in tools if (place := _gate_place(tool))}
     contents = sorted(Path(file).read_bytes() for file in files if os.path.isfile(file))
     record = await recent(open_journal(journal, create=False), found.label, last)
@@ -91,7 +92,7 @@ async def audit(
         found.label,
         [_step(depth, part) for depth, part in walked],
         [_write(tool) for tool in tools],
-        [{name: value for name, value in row.items() if name != "file"} for row in limits],
+        limits,
         most_calls,
         *_worst_cost(root, parts, most_calls, model or default_model(), bool(outline.unseen)),
         [{"what": what, "where": _where(place)} for place, what in outline.unseen.items()],
@@ -105,7 +106,7 @@ def _where(place: Place) -> str:
     return f"{file.relative_to(here) if file.is_relative_to(here) else file}:{place[1]}"
 
 
-def _own(part: Part) -> Limits:
+def _limits(part: Part) -> Limits:
     return getattr(part.thing, "limits", None) or UNSET
 
 
@@ -154,10 +155,10 @@ def _write(tool: Tool[Any]) -> Json:
     }
 
 
-def _set(part: Part, root: Part) -> list[Json]:
-    own, on = _own(part), "the run" if part is root else f"{part.kind} {part.name}"
+def _limit_rows(part: Part, root: Part) -> list[Json]:
+    own, on = _limits(part), "the run" if part is root else f"{part.kind} {part.name}"
     rows: list[Json] = [
-        {"on": on, "limit": name, "value": value, "where": _where(own.place), "file": own.place[0]}
+        {"on": on, "limit": name, "value": value, "where": _where(own.place)}
         for name, value in own.given().items()
     ]
     if part.kind == "agent" and own.turns is None:
@@ -166,18 +167,18 @@ def _set(part: Part, root: Part) -> list[Json]:
 
 
 def _most_calls(root: Part, parts: list[Part]) -> int:
-    if (turns := _own(root).turns) is not None:
+    if (turns := _limits(root).turns) is not None:
         return turns
     if root.kind == "agent" and not any(part.kind == "agent" for part in parts[1:]):
         return defaults.AGENT_TURNS
-    return max(defaults.run_turns(_own(part).turns) for part in parts)
+    return max(defaults.run_turns(_limits(part).turns) for part in parts)
 
 
 def _worst_cost(
     root: Part, parts: list[Part], calls: int, model: ModelLike | None, unseen: bool
 ) -> tuple[float | None, str]:
-    if (dollars := _own(root).dollars) is not None:
-        return dollars, f"the dollar limit at {_where(_own(root).place)}"
+    if (dollars := _limits(root).dollars) is not None:
+        return dollars, f"the dollar limit at {_where(_limits(root).place)}"
     named = [
         (part.thing.model if part.kind == "agent" else part.options.get("model")) or model
         for part in parts

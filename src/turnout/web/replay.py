@@ -10,6 +10,7 @@ from turnout.journal.steps import Step, ending, steps
 from turnout.journal.store import Stored
 from turnout.models.messages import Usage
 from turnout.models.prices import Price
+from turnout.study.results.departures import STOPS
 from turnout.study.trials.moves import played
 from turnout.text import clip, text_of
 from turnout.web.html import shown
@@ -17,26 +18,19 @@ from turnout.web.html import shown
 MOST_CHARACTERS = 2_000  # of any one text; the journal holds it whole
 MOST_OF_A_REQUEST = 20_000
 _WRAPPERS = ("flow", "attempt")  # these hold stations, and are none themselves
-_STOPS = {
-    "done": "Finished",
-    "waiting": "Waits for a person",
-    "running": "Still running",
-    "hand_off": "Handed off to a person",
-    "limit": "Stopped by its limit",
-    "loop": "Stopped for repeating itself",
-    "tool_failure": "Stopped by a failing tool",
-    "check": "Stopped by its check",
-    "refusal": "The model refused",
-    "unusable": "Stopped after unusable replies",
-    "context": "Out of context",
-    "expired": "Nobody decided in time",
-    "crash": "Crashed",
-    "provider_down": "The provider was down",
+_STOPS = STOPS | {
+    "done": "finished",
+    "waiting": "waits for a person",
+    "running": "still running",
+    "hand_off": "handed off to a person",
+    "limit": "stopped by its limit",
+    "expired": "nobody decided in time",
+    "provider_down": "the provider was down",
 }
 
 
 def stopped_by(status: str, cause: str) -> str:
-    return _STOPS.get(cause) or _STOPS.get(status) or status.replace("_", " ").capitalize()
+    return (_STOPS.get(cause) or _STOPS.get(status) or status.replace("_", " ")).capitalize()
 
 
 def replay(stored: Stored, price: Price | None = None) -> Json:

@@ -45,7 +45,7 @@ def document(status: Json) -> Document:
         *map(_experiment, status["experiments"]),
     ]
     shown = [s for s in sections if s.blocks and getattr(s.blocks[0], "rows", True)]
-    summary: list[Block] = [*details, _outcomes("design", designs, "Outcomes")]
+    summary: list[Block] = [*details, _outcomes(designs)]
     return Document("Status", title, headline, summary=summary, sections=shown)
 
 
@@ -104,7 +104,7 @@ def _age(seconds: float | None) -> Cell:
     return Cell(f"{seconds // 60:.0f} min", seconds)
 
 
-def _outcomes(first: str, rows: Mapping[str, Json], title: str) -> Table:
+def _outcomes(rows: Mapping[str, Json]) -> Table:
     parts = ["done", "handed_off", "waiting", "failed", "running", "off_path"]
     if not any(row["running"] for row in rows.values()):
         parts.remove("running")
@@ -119,7 +119,7 @@ def _outcomes(first: str, rows: Mapping[str, Json], title: str) -> Table:
         ]
         for name, row in rows.items()
     ]
-    return Table([first, "runs", *words, "wrong/graded", "oldest item"], lines, title)
+    return Table(["design", "runs", *words, "wrong/graded", "oldest item"], lines, "Outcomes")
 
 
 _COST = (

@@ -36,21 +36,24 @@ _ON_OTHER_CASES = {
     "extra": "called {}, unlike passing runs of other cases",
     "end": "took the same steps as passing runs of other cases",
 }
-_CAUSES = {
-    "wrong": "wrong answer",
-    "needed_person": "answered a case that needed a person",
-    "harm": "did harm",
-    "hand_off": "handed off",
-    "limit": "reached a limit",
+# Why a run stopped, by its cause. A run's own page uses the same words.
+STOPS = {
     "loop": "stopped for repeating itself",
     "tool_failure": "stopped by a failing tool",
     "check": "stopped by its check",
     "refusal": "the model refused",
     "unusable": "stopped after unusable replies",
     "context": "out of context",
+    "crash": "crashed",
+}
+_CAUSES = STOPS | {
+    "wrong": "wrong answer",
+    "needed_person": "answered a case that needed a person",
+    "harm": "did harm",
+    "hand_off": "handed off",
+    "limit": "reached a limit",
     "rejected": "a write was rejected",
     "waiting": "waited for a person",
-    "crash": "crashed",
 }
 
 
