@@ -49,7 +49,7 @@ def command(
     check_outputs((html, PAGE))
     given = {"escalated": escalated, "wrong": wrong}
     prices = {name: price for name, price in given.items() if price is not None}
-    gc.set_threshold(20_000)  # reading makes no cycles, and looking for them took 5% of its time
+    gc.set_threshold(20_000)  # at the default, the collector takes 5% of the time
     found = analyze(
         *files,
         design=design,
