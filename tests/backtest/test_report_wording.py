@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 from desk_logs import clerk, log_of, refund, talk
+from exports import Use
 
 import turnout
 from turnout import Backtest, Price
@@ -12,7 +13,7 @@ from turnout.backtest.contrast import contrast
 from turnout.backtest.report import load
 from turnout.backtest.results import Difference
 from turnout.runtime.endings import Action, Ending, difference
-from turnout.testing import ScriptedModel
+from turnout.testing import ScriptedModel, call
 
 SAID = "Thank you for writing to us about your order. It "
 
@@ -96,3 +97,11 @@ async def test_a_given_price_stands_for_fees_that_the_log_lacks(tmp_path):
     report = await Backtest(log, models=clerk(), logged_price=Price(3, 10)).run()
     assert report.designs["logged"].fees == pytest.approx(4)
     assert "typical rates" not in str(report)
+
+
+async def test_a_tool_that_is_said_to_write_is_no_hand_off_whatever_its_name(tmp_path):
+    log = log_of(tmp_path, talk(0, Use("escalate_priority", {"id": "A0"})))
+    model = ScriptedModel([call("escalate_priority", id="A0"), "Done."])
+    report = await Backtest(log, models=model, writes=["escalate_priority"]).run()
+    assert (report.designs["logged"].escalated, report.designs["scripted:model"].same) == (0, 1)
+    assert turnout.analyze(log, writes=["escalate_priority"]).outcomes.handed_off == 0

@@ -112,7 +112,12 @@ class Log:
         price: Price | None = None,
     ) -> None:
         self.roles, self.declared, self.price = roles, declared or {}, price
-        self.reading = read_traces(sources, design=design, hand_offs=roles.hand_offs)
+        self.reading = read_traces(
+            sources,
+            design=design,
+            hand_offs=roles.hand_offs,
+            not_hand_offs=roles.reads | roles.writes,
+        )
         self.tools: dict[str, LoggedTool] = {}
         self.places: dict[str, int] = {}  # of each conversation in the spool, by its id
         self.marks: dict[str, str] = {}  # by which a compiled file names what it learned from
@@ -172,7 +177,7 @@ class Log:
         if name in self.roles.reads or name in self.roles.writes:
             return ("read" if name in self.roles.reads else "write"), "you"
         if self.reading.is_hand_off(name):
-            return "hand-off", "you" if name in self.reading.hand_offs else "its name"
+            return "hand-off", "you" if name in self.roles.hand_offs else "its name"
         if effect:
             return effect, "the log"
         if name in self.declared:

@@ -55,11 +55,15 @@ class Reading:
     """Runs, read as they are iterated. The counts describe the last pass."""
 
     def __init__(
-        self, sources: Iterable[Source], design: str | None, hand_offs: Iterable[str], grades: bool
+        self,
+        sources: Iterable[Source],
+        design: str | None,
+        hand_offs: dict[str, bool],
+        grades: bool,
     ) -> None:
         self.sources = [fspath(source) for source in sources]
         self.design, self.grades = design, grades
-        self.hand_offs = frozenset(hand_offs)
+        self.hand_offs = hand_offs  # whether each tool that the user named is one
         self._begin()
 
     def _begin(self) -> None:
@@ -290,7 +294,7 @@ class Reading:
             self.problems.append(Problem(where, what))
 
     def is_hand_off(self, tool: str) -> bool:
-        return tool in self.hand_offs or named_like_a_hand_off(tool)
+        return self.hand_offs.get(tool, named_like_a_hand_off(tool))
 
     def _finished(self, trace: Trace) -> Trace:
         """Fill in what follows from the turns, where the recording does not say it."""
@@ -319,6 +323,7 @@ def read_traces(
     *,
     design: str | None = None,
     hand_offs: Iterable[str] = (),
+    not_hand_offs: Iterable[str] = (),
     grades: bool = False,
 ) -> Reading:
     """The runs in files, folders and journals. Iterating raises TurnoutError if there are none.
@@ -326,11 +331,12 @@ def read_traces(
     Args:
         design: Keep only this design's runs from a journal.
         hand_offs: Tools that pass a request to a person, beside those named as if they did.
+        not_hand_offs: Tools that are named as if they did, and do not.
         grades: Give a journal's runs the grades that `turnout grade` stored.
     """
-    return Reading(
-        [sources] if isinstance(sources, (str, PathLike)) else sources, design, hand_offs, grades
-    )
+    named = dict.fromkeys(hand_offs, True) | dict.fromkeys(not_hand_offs, False)
+    sources = [sources] if isinstance(sources, (str, PathLike)) else sources
+    return Reading(sources, design, named, grades)
 
 
 def shown(source: str) -> str:

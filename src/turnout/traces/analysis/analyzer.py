@@ -42,12 +42,14 @@ def analyze(
         costs: For the verdict. By default a study's own, or else `Costs()`.
         prices: What tokens cost where no fees were recorded, in place of the model's list price.
     """
-    reading = read_traces(sources, design=design, hand_offs=hand_offs, grades=True)
+    reading = read_traces(
+        sources, design=design, hand_offs=hand_offs, not_hand_offs=[*reads, *writes], grades=True
+    )
 
     def kind(call: Call) -> Kind:
         if call.delegates:
             return "subagent"
-        if reading.is_hand_off(call.name) and call.name not in (*reads, *writes):
+        if reading.is_hand_off(call.name):
             return "hand-off"
         return "read" if is_read(call, reads, writes) else "write"
 
