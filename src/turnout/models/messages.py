@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from turnout.errors import SetupError, TurnoutError
 
 Json = dict[str, Any]
+T = TypeVar("T")
+Part = TypeVar("Part", bound="Message | Schema")
 
 Stop = Literal["end", "tools", "paused", "length", "refusal", "context", "malformed", "unknown"]
 """Why a reply ended. Only "end" and "tools" are usable, and "paused" asks to be sent again.
@@ -123,6 +126,20 @@ class Schema:
     encoded: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     # The description up to its first section, if there is more. Version 0.1.0 sent only this.
     opening: str | None = field(default=None, repr=False, compare=False)
+
+
+def once_each(work: Callable[[Part], T]) -> Callable[[Part], T]:
+    """Keep a function's result on the message or schema, which a loop sends again on every turn."""
+    key = f"{work.__module__}.{work.__name__}"
+
+    @wraps(work)
+    def kept(part: Part) -> T:
+        if key not in part.encoded:
+            part.encoded[key] = work(part)
+        result: T = part.encoded[key]
+        return result
+
+    return kept
 
 
 @dataclass(slots=True)

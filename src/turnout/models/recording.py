@@ -24,6 +24,7 @@ from turnout.models.messages import (
     RequestRejected,
     Schema,
     Stop,
+    once_each,
 )
 from turnout.text import counted
 
@@ -195,7 +196,7 @@ class Recording:
         if torn:
             os.truncate(self.path, data.rindex(b"\n") + 1)
         elif not data.endswith(b"\n"):
-            self._append("")
+            self._write("")
 
     def _read(self, text: str) -> bool:
         """Take in every line, and say whether the last was cut short, as by a kill."""
@@ -243,17 +244,14 @@ class Recording:
         self._keep(entry)
 
     def _write(self, line: str) -> None:
+        # One write a line, closed at once: a kill loses at most the reply that was in flight.
         try:
-            self._append(line)
+            with self.path.open("ab") as file:
+                file.write(line.encode() + b"\n")
         except OSError as error:
             raise RecordingError(
                 f"Cannot write the recording {self.path}: {error.strerror}."
             ) from None
-
-    def _append(self, line: str) -> None:
-        # One write a line, closed at once: a kill loses at most the reply that was in flight.
-        with self.path.open("ab") as file:
-            file.write(line.encode() + b"\n")
 
     def _miss(self, trial: TrialName) -> RecordingError:
         if trial.model not in self.models:
@@ -335,15 +333,11 @@ def _as_first_sent(request: Request) -> str:
     return fingerprint(replace(request, tools=tools))
 
 
+@once_each
 def _digest(part: Message | Schema) -> str:
-    # A loop resends its transcript, so hashing each message anew would cost its length squared.
-    if FORMAT not in part.encoded:
-        if isinstance(part, Message):
-            part.encoded[FORMAT] = _hash({**part.to_json(), "native": None})
-        else:
-            part.encoded[FORMAT] = _hash([part.name, part.description, part.schema])
-    digest: str = part.encoded[FORMAT]
-    return digest
+    if isinstance(part, Message):
+        return _hash({**part.to_json(), "native": None})
+    return _hash([part.name, part.description, part.schema])
 
 
 def _hash(value: object) -> str:

@@ -19,7 +19,7 @@ from turnout.models.messages import (
 )
 from turnout.models.providers.faults import Fault
 from turnout.models.providers.schemas import closed, safe_name, told, within_limits
-from turnout.models.providers.wire import Wire, arguments_of, cache_mark, counts, dump
+from turnout.models.providers.wire import Wire, arguments_of, cache_mark, counts, dump, stop_of
 
 logger = logging.getLogger("turnout.models")
 
@@ -200,9 +200,7 @@ class Messages(Wire):
         plain = all(block["type"] in ("text", "tool_use") for block in blocks)
         message = Message("assistant", text, tuple(calls))
         message.native = None if plain else {"anthropic": blocks}
-        stop = _STOPS.get(body["stop_reason"], "unknown")
-        if stop in ("end", "tools"):
-            stop = "tools" if calls else "end" if stop == "end" else "unknown"
+        stop = stop_of(_STOPS.get(body["stop_reason"]), bool(calls))
         usage = body.get("usage") or {}
         fresh, cached, cache_write, output = counts(
             usage.get("input_tokens"),

@@ -20,10 +20,11 @@ from turnout.models.messages import (
     Stop,
     ToolCall,
     Usage,
+    once_each,
 )
 from turnout.models.providers.faults import Fault
 from turnout.models.providers.schemas import closed, portable, safe_name, told
-from turnout.models.providers.wire import DONE, Wire, counts, dump, valid_arguments
+from turnout.models.providers.wire import DONE, Wire, counts, dump, stop_of, valid_arguments
 
 _STOPS: dict[str, Stop] = {
     "stop": "end",
@@ -259,11 +260,8 @@ class Chat(Wire):
         usage = self.usage(body.get("usage") or {})
         finish = str(choice.get("finish_reason") or self._likely_finish(usage))
         # Gemini adds the cause, as in "content_filter: OTHER".
-        stop = _STOPS.get(finish.partition(":")[0], "unknown")
-        if said.get("refusal"):
-            stop = "refusal"
-        elif stop in ("end", "tools"):
-            stop = "tools" if calls else "end" if stop == "end" else "unknown"
+        stop = stop_of(_STOPS.get(finish.partition(":")[0]), bool(calls))
+        stop = "refusal" if said.get("refusal") else stop
         text = _text(said.get("content") or said.get("refusal"))
         message = Message("assistant", text, tuple(calls.values()))
         message.native = {self.name: native} if native else None
@@ -289,17 +287,12 @@ class Chat(Wire):
         return Usage(1, input, cached, written, max(output, total - input if input else 0), None)
 
 
+@once_each
 def output_format(output: Schema) -> Json:
     """A typed answer's schema as both of OpenAI's formats take it: enforced if it can be."""
-    if "format" not in output.encoded:
-        schema = closed(output, strict=True)
-        output.encoded["format"] = {
-            "name": safe_name(output.name),
-            "schema": schema or portable(output.schema, reads_refs=True),
-            "strict": bool(schema),
-        }
-    format: Json = output.encoded["format"]
-    return format
+    strict = closed(output, strict=True)
+    schema = strict or portable(output.schema, reads_refs=True)
+    return {"name": safe_name(output.name), "schema": schema, "strict": bool(strict)}
 
 
 def account(model: Model) -> dict[str, str]:

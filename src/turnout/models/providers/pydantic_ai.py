@@ -15,7 +15,7 @@ from turnout.models.providers.chat import effort
 from turnout.models.providers.faults import Fault
 from turnout.models.providers.retries import persist
 from turnout.models.providers.schemas import closed, safe_name, told
-from turnout.models.providers.wire import valid_arguments
+from turnout.models.providers.wire import stop_of, valid_arguments
 from turnout.models.wrapped import Wrapped
 from turnout.secrets import printable
 
@@ -199,8 +199,7 @@ def _reply(response: parts.ModelResponse) -> Reply:
     if response.state != "complete":
         stop = "paused" if response.state == "suspended" else "unknown"
     served = {mode: details[mode] for mode in MODES if details.get(mode)}
-    stop = "tools" if stop == "end" and calls else stop
-    return Reply(message, stop, usage_of(response.usage), served=served)
+    return Reply(message, stop_of(stop, bool(calls)), usage_of(response.usage), served=served)
 
 
 def usage_of(counted: Any) -> Usage:

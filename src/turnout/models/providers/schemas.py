@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from turnout.models.messages import Json, Request, Schema
+from turnout.models.messages import Json, Request, Schema, once_each
 
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 _KEPT = {"type", "enum", "const", "$ref", "description", "required"}
@@ -37,40 +37,40 @@ def closed(output: Schema, *, strict: bool) -> Json | None:
     With `strict`, OpenAI's rules hold: every field is required, and a schema may recur. Bounds and
     patterns move into descriptions, where the model reads them; they are validated on our side.
     """
-    key = "strict" if strict else "closed"
-    if key not in output.encoded:
-        try:
-            if not strict and _recurs(output.schema):
-                raise _Open
-            output.encoded[key] = _close(_rooted(output.schema), strict)
-        except _Open:
-            output.encoded[key] = None
-    schema: Json | None = output.encoded[key]
-    return schema
+    return _closed_forms(output).get(strict)
+
+
+@once_each
+def _closed_forms(output: Schema) -> dict[bool, Json]:
+    rules = [True] if _recurs(output.schema) else [True, False]
+    try:
+        return {strict: _close(_rooted(output.schema), strict) for strict in rules}
+    except _Open:
+        return {}
 
 
 def told(request: Request) -> str:
     """The system text with the answer's schema in it, for a model that would not see it else."""
-    if (output := request.output) is None:
+    if request.output is None:
         return request.system
-    if "told" not in output.encoded:
-        output.encoded["told"] = (
-            "Give your final answer as one JSON object that fits this schema, with no other text:\n"
-            + to_json(output.schema).decode()
-        )
-    return f"{request.system}\n\n{output.encoded['told']}".lstrip()
+    return f"{request.system}\n\n{_asking_for(request.output)}".lstrip()
 
 
+@once_each
+def _asking_for(output: Schema) -> str:
+    asked = "Give your final answer as one JSON object that fits this schema, with no other text:"
+    return f"{asked}\n{to_json(output.schema).decode()}"
+
+
+@once_each
 def within_limits(output: Schema) -> bool:
     """Whether older Claude models can enforce this schema. They count no field under a `$ref`."""
-    if "limits" not in output.encoded:
-        fields = list(_fields(_rooted(output.schema)))
-        unions = sum(
-            "anyOf" in field or "oneOf" in field or isinstance(field.get("type"), list)
-            for field, _ in fields
-        )
-        output.encoded["limits"] = unions <= 16 and sum(optional for _, optional in fields) <= 24
-    return bool(output.encoded["limits"])
+    fields = list(_fields(_rooted(output.schema)))
+    unions = sum(
+        "anyOf" in field or "oneOf" in field or isinstance(field.get("type"), list)
+        for field, _ in fields
+    )
+    return unions <= 16 and sum(optional for _, optional in fields) <= 24
 
 
 def _fields(node: Any) -> Iterator[tuple[Json, bool]]:

@@ -20,7 +20,7 @@ from turnout.errors import SetupError
 from turnout.models.addresses import check_address
 from turnout.models.answers import whole_characters
 from turnout.models.base import CAP_FIELDS, Model, OnText
-from turnout.models.messages import Json, Message, Reply, Request, Schema
+from turnout.models.messages import Json, Message, Reply, Request, Schema, Stop
 from turnout.models.prices import MODES, listing
 from turnout.models.providers import transport
 from turnout.models.providers.faults import Fault, key_advice
@@ -365,6 +365,13 @@ def arguments_of(text: str) -> Json | None:
 def valid_arguments(text: str) -> str:
     """Arguments that are safe to send back: many servers reject a history that does not parse."""
     return "{}" if arguments_of(text) is None else text
+
+
+def stop_of(said: Stop | None, has_calls: bool) -> Stop:
+    """Why a reply ended. Its calls count for more than the server's word on whether it has any."""
+    if has_calls and said in ("end", "tools"):
+        return "tools"
+    return "unknown" if said is None or said == "tools" else said
 
 
 def bill(dollars: Any) -> float | None:

@@ -17,6 +17,7 @@ from turnout.models.messages import (
     Request,
     Schema,
     Usage,
+    once_each,
 )
 from turnout.models.model import Model, ModelLike, default_model, resolve, restore_model
 from turnout.runtime.engine.exceptions import Halt
@@ -143,12 +144,10 @@ def most_tokens(request: Request) -> int:
     return (len(as_text(request.system).encode()) + sum(map(_bytes_in, parts))) // 2
 
 
+@once_each
 def _bytes_in(part: Message | Schema) -> int:
-    """Worked out once, since a loop sends its tools and its messages again on every turn."""
-    if "bytes" not in part.encoded:
-        data = part.to_json() if isinstance(part, Message) else [part.description, part.schema]
-        part.encoded["bytes"] = len(as_text(data).encode())
-    return int(part.encoded["bytes"])
+    data = part.to_json() if isinstance(part, Message) else [part.description, part.schema]
+    return len(as_text(data).encode())
 
 
 async def _complete(

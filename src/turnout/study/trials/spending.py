@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.store import Journal
-from turnout.models.messages import Reply, Request, Schema, Usage
+from turnout.models.messages import Reply, Request, Schema, Usage, once_each
 from turnout.models.model import Model, OnText, Price
 from turnout.models.recording import Recording, TrialTape
 from turnout.runtime.engine.model_call import most_tokens
@@ -134,7 +134,6 @@ def _characters(request: Request) -> tuple[int, int]:
     return fixed + sum(said[: request.examples]), fixed + sum(said)
 
 
+@once_each
 def _size(schema: Schema) -> int:
-    if "size" not in schema.encoded:
-        schema.encoded["size"] = len(json.dumps([schema.name, schema.description, schema.schema]))
-    return int(schema.encoded["size"])
+    return len(json.dumps([schema.name, schema.description, schema.schema]))
