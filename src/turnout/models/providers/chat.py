@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 from collections.abc import Sequence
 from hashlib import blake2b
@@ -37,7 +36,6 @@ _STOPS: dict[str, Stop] = {
     "content_filter": "refusal",
 }
 _TEXTS = ("content", "refusal", "reasoning_content", "reasoning")
-_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 class ChatStream:
@@ -126,9 +124,6 @@ class Chat(Wire):
 
     path = "/chat/completions"
     stream = ChatStream
-
-    def auth(self, key: str) -> dict[str, str]:
-        return super().auth(key) | account(self.model)
 
     def fields(self, request: Request, stream: bool, cap: int | None) -> Json:
         quirks, settings = self.quirks, self.model.settings
@@ -293,14 +288,6 @@ def output_format(output: Schema) -> Json:
     strict = closed(output, strict=True)
     schema = strict or portable(output.schema, reads_refs=True)
     return {"name": safe_name(output.name), "schema": schema, "strict": bool(strict)}
-
-
-def account(model: Model) -> dict[str, str]:
-    """The headers that say which of OpenAI's organisations and projects pays."""
-    if model.provider not in ("openai", "chat") or model.withholds_key():
-        return {}
-    found = {header: os.environ.get(name, "").strip() for header, name in _ACCOUNT.items()}
-    return {header: v for header, v in found.items() if v}
 
 
 def effort(model: Model) -> str | None:

@@ -13,7 +13,7 @@ from turnout.models.messages import (
     ToolCall,
     Usage,
 )
-from turnout.models.providers.chat import account, effort, output_format
+from turnout.models.providers.chat import effort, output_format
 from turnout.models.providers.faults import Fault
 from turnout.models.providers.schemas import portable
 from turnout.models.providers.wire import Wire, counts, dump, merged, valid_arguments
@@ -56,9 +56,6 @@ class Responses(Wire):
     path = "/responses"
     messages_field = "input"
     stream = ResponsesStream
-
-    def auth(self, key: str) -> dict[str, str]:
-        return super().auth(key) | account(self.model)
 
     def fields(self, request: Request, stream: bool, cap: int | None) -> Json:
         model, output, quirks = self.model, request.output, self.quirks

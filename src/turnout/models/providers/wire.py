@@ -33,6 +33,7 @@ _MOST_TOKENS = 10**10
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 _SECONDS_TO_HANG_UP = 1
 _MOST_MENDS = 5  # of one request, in case a server contradicts itself
+_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 DONE: Json = {"type": "done"}  # the event for "[DONE]"
 
 
@@ -160,7 +161,7 @@ class Wire(ABC):
         needed = not vendor.any_server or (address == vendor.url and not vendor.free)
         if needed and not (key or login or named_secrets(model.headers) or model.withholds_key()):
             raise SetupError(f"{model.name} has no key. {key_advice(model)}")
-        ours = {"Content-Type": "application/json", **login, **self.auth(key)}
+        ours = {"Content-Type": "application/json", **login, **self.auth(key), **_account(model)}
         headers = {name.lower(): text for name, text in (ours | model.headers).items()}
         return transport.Destination(url, tuple(headers.items()), model.proxy), address
 
@@ -321,6 +322,14 @@ def _locate(
     login = base64.b64encode(f"{base.user or ''}:{base.password or ''}".encode()).decode()
     headers = {"Authorization": f"Basic {login}"} if base.user or base.password else {}
     return str(url.with_query(base.query)), public_address(address), headers
+
+
+def _account(model: Model) -> dict[str, str]:
+    """The headers that say which of OpenAI's organisations and projects pays."""
+    if model.provider not in ("openai", "chat") or model.withholds_key():
+        return {}
+    found = {header: os.environ.get(name, "").strip() for header, name in _ACCOUNT.items()}
+    return {header: v for header, v in found.items() if v}
 
 
 def dump(value: Any) -> bytes:
