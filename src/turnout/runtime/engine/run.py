@@ -21,6 +21,7 @@ from turnout.journal.store import Journal, JournalLike, Stored
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
 from turnout.runtime.engine.activity import ActiveCall, Activity, Driver, wake
+from turnout.runtime.engine.blocks import Cuts
 from turnout.runtime.engine.branches import Branches
 from turnout.runtime.engine.exceptions import Halt, StartOver
 from turnout.runtime.engine.limits import DefaultTurns, Limits, Stopwatch
@@ -106,7 +107,7 @@ class Run:
         self.record, self.events = stored.record, stored.events
         self.items = {item.id: item for item in stored.items}
         self.replay = Replay(stored.events)
-        self.failures = Failures(stored.events)
+        self.failures, self.cuts = Failures(stored.events), Cuts()
         self.stopwatch = Stopwatch(self.replay.clock)
         self.default_turns = DefaultTurns(self.replay.calls[""])
         for event in self.replay.opened.values():
@@ -122,7 +123,7 @@ class Run:
 
     @cached_property
     def write_history(self) -> WriteHistory:
-        return WriteHistory(self.events)
+        return WriteHistory(self.events, self.cuts)
 
     @cached_property
     def branches(self) -> Branches:

@@ -282,7 +282,7 @@ class Scope:
             for scope in scopes[1:]:  # an agent makes a turn's calls in tasks that it alone knows
                 if scope.kind == "agent" and scope.task and scope.task is not task:
                     blocks += blocks_around(scope.task, scopes[-1].task, is_tool=False)
-            self.run.write_history.cuts.note_write(self.key, blocks)
+            self.run.cuts.note_write(self.key, blocks)
             for scope in scopes[1:-1]:
                 scope.loose_ends.blocks += [(self.key, block) for block in blocks if block.goes_on]
 
@@ -290,7 +290,7 @@ class Scope:
 
     def _note_cut(self) -> None:
         if self._asked:
-            self.run.write_history.cuts.note_cancelled(self.path)
+            self.run.cuts.note_cancelled(self.path)
 
     async def _find_under_old_key(
         self, codec: Codec | None, preview: Callable[[], str] | None
@@ -468,7 +468,7 @@ def child(kind: str, name: str, identity: str, by: str = "code") -> Scope:
         lane.branches += caller._start_branch([])
     scope = Scope(run, caller, lane.take(kind, name, identity), kind, name, by)
     scope._asked = lane, identity
-    if cut := run.write_history.cuts.not_asked_again:
+    if cut := run.cuts.not_asked_again:
         cut.pop(scope.path, None)
     if (handled := sys.exception()) and handled is not run.driver.handling:
         scope.rules = scope.rules._replace(in_handler=scope.rules.in_handler or lane.seed)

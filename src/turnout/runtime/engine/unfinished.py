@@ -103,7 +103,7 @@ class LooseEnds:
             call = call_text(write.name, write.data["arguments"])
             if write.key not in retried:
                 return f"Its code was cut short after {call}, and may have had more to do."
-            if self._run.write_history.cuts.moved_on(block):
+            if self._run.cuts.moved_on(block):
                 return (
                     f"Its code was cut short after {call}. The same call came again and was not "
                     "made, since it looked like a retry, but the code then went another way."

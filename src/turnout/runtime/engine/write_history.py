@@ -67,7 +67,7 @@ class WriteHistory:
     Each event is read once, when a gate first needs it. A run with no writes pays nothing.
     """
 
-    def __init__(self, events: Sequence[Event]) -> None:
+    def __init__(self, events: Sequence[Event], cuts: Cuts) -> None:
         self._events, self._read = events, 0
         self._parents: dict[str, str] = {}  # by key, the scope that a call is in
         self._messages = 0  # that have been answered
@@ -94,7 +94,7 @@ class WriteHistory:
         self._in_handler: dict[str, int] = {}  # by lane, its last write in handling an exception
 
         # What this process has seen for itself, which no event holds.
-        self.cuts = Cuts()
+        self._cuts = cuts
         self.given_up: set[str] = set()  # scopes that raised or were cancelled
         self.unheard: dict[str, deque[list[Unheard]]] = defaultdict(deque)
         """By call. Each list is one write and the retries of it."""
@@ -136,7 +136,7 @@ class WriteHistory:
         return any(
             key in self.given_up
             or key in self._failed
-            or any(block.was_cut_short for block in self.cuts.around.get(key, ()))
+            or any(block.was_cut_short for block in self._cuts.around.get(key, ()))
             for key in takewhile(lambda key: key not in under_way, self._outwards(made.key))
         )
 
