@@ -342,3 +342,23 @@ async def test_a_retry_that_timed_out_waiting_for_the_first_call_times_out_again
     [item] = (result := await design.run("")).waiting
     await approve(item.id, proceed=False)
     assert ((await design.resume(result.id)).output, paid) == (2, [1])
+
+
+async def test_a_retry_that_is_cancelled_as_it_ends_does_not_swallow_a_later_write():
+    shop = Shop(hangs=True)
+
+    def cut_the_first_retry(event):
+        if event.data.get("retried") and not cut:
+            cut.append(shop.timeout.reschedule(0))  # while its result is being committed
+
+    @flow
+    async def design(_):
+        for _ in range(3):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as shop.timeout:
+                    first = await shop.order()
+        return [first, await shop.order()]
+
+    cut = []
+    result = await design.run("", listen=cut_the_first_retry)
+    assert (result.output, shop.made) == (["charge 1", "charge 2"], ["charge"] * 2)

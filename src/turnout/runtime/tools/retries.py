@@ -96,6 +96,10 @@ class Retries:
             own = [id for id, made in lost.items() if made.path == self.path][:1]
             ids = [*lost[own[0]].retried, *own] if own else []
             earlier = [Unheard(id, None, self.path) for id in ids]
+        # A retry that was cancelled just as it took the result is one more try at the same write.
+        taken = {each.write for each in earlier}
+        also = [id for id, made in lost.items() if id not in taken and taken & {*made.retried}]
+        earlier = [*earlier, *(Unheard(id, None, self.path) for id in also)]
         history.retried.update(ids := [each.write for each in earlier])
         if any(history.may_be_undone(lost[id], scope.lanes()) for id in ids if id in lost):
             self.doubt = _UNDONE
