@@ -362,3 +362,32 @@ async def test_a_retry_that_is_cancelled_as_it_ends_does_not_swallow_a_later_wri
     cut = []
     result = await design.run("", listen=cut_the_first_retry)
     assert (result.output, shop.made) == (["charge 1", "charge 2"], ["charge"] * 2)
+
+
+async def charge_then_hang(charge):
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as timeout:
+            await charge()
+            timeout.reschedule(0)
+            await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("in_a_step", [False, True])
+async def test_a_retry_that_timed_out_too_is_known_as_one_after_a_resume(in_a_step):
+    shop = Shop()
+
+    async def charge():
+        return await shop.write("charge")
+
+    charge = step(charge) if in_a_step else charge
+
+    @flow
+    async def design(_):
+        await charge_then_hang(charge)
+        await charge_then_hang(charge)
+        await shop.sign()
+        return await charge()
+
+    [item] = (await design.run("")).waiting
+    await approve(item.id, proceed=False)
+    assert ((await design.resume(item.run)).output, shop.made) == ("charge 1", ["charge"])

@@ -231,7 +231,8 @@ class Scope:
         if not (replay.has_begun(self.key) or await self._find_under_old_key(codec, preview)):
             return await replay.before_live(self, call) if replay.before_live else None
         answered = self.is_recorded or self.key in replay.cancelled
-        if wrote := answered and self.key in replay.unmatched and replay.order.holds(self.key):
+        writes = self.key in replay.unmatched or self.key in replay.retries
+        if wrote := answered and writes and replay.order.holds(self.key):
             self.note_blocks()
         replay.reach(self.key)
         run.activity.changed()

@@ -16,6 +16,7 @@ from turnout.journal.events import (
     Opened,
     Reopened,
     Stopped,
+    ToolEnded,
     start_of,
     usage_of,
 )
@@ -23,6 +24,12 @@ from turnout.journal.records import Event, Json
 from turnout.runtime.engine.replay.order import PlaceInLine
 
 _IDLE = 0.02  # seconds with no event and no call under way, which suggest that the flow slept
+
+
+def is_a_retry(event: Event) -> bool:
+    """Whether this is the end of a write that took the result of an earlier try."""
+    ended = event.read(ToolEnded)
+    return ended is not None and "retried" in ended and "reused" in ended
 
 
 class RecordedCalls:
@@ -58,7 +65,7 @@ class RecordedCalls:
             if key not in self.results:  # the code must go in, to see this write through
                 for call in self.around(write):
                     self.cancelled.pop(call, None)
-        self.unmatched = self._writes_to_reach()
+        self._find_writes()
 
     def _index(self, event: Event) -> None:
         key = event.key
@@ -108,12 +115,13 @@ class RecordedCalls:
     def go_inside(self, key: str) -> None:
         """Run a finished step again, so that the writes inside it are matched one by one."""
         self.run_again[key] = self.results.pop(key)
-        self.unmatched = self._writes_to_reach()
+        self._find_writes()
 
-    def _writes_to_reach(self) -> dict[str, Event]:
-        """The recorded writes, each by the call that the code must make to account for it."""
+    def _find_writes(self) -> None:
+        """Index each write and each retry by the call that the code makes to account for it."""
         found = {self._answered_by(write): write for write in self.writes.values()}
-        return {key: write for key, write in found.items() if key not in self.reached}
+        self.unmatched = {key: write for key, write in found.items() if key not in self.reached}
+        self.retries = {self._answered_by(e) for e in self.results.values() if is_a_retry(e)}
 
     def _answered_by(self, event: Event) -> str:
         """The outermost finished call around an event: it is answered whole, and not run again."""
