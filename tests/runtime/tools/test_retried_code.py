@@ -391,3 +391,22 @@ async def test_a_retry_that_timed_out_too_is_known_as_one_after_a_resume(in_a_st
     [item] = (await design.run("")).waiting
     await approve(item.id, proceed=False)
     assert ((await design.resume(item.run)).output, shop.made) == ("charge 1", ["charge"])
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize("tries", [2, 3])
+async def test_code_that_is_cut_short_after_its_write_on_every_try_reaches_a_person(tries, resumed):
+    shop = Shop()
+
+    @flow
+    async def design(_):
+        for _ in range(tries):
+            await charge_then_hang(partial(shop.write, "charge"))
+        if resumed:
+            await shop.sign()
+
+    result = await design.run("")
+    for item in result.waiting:
+        await approve(item.id, proceed=False)
+        result = await design.resume(result.id)
+    assert (result.status, result.cause, shop.made) == ("handed_off", "unfinished", ["charge"])

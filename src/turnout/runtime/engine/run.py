@@ -29,6 +29,7 @@ from turnout.runtime.engine.replay.failures import Failures
 from turnout.runtime.engine.replay.replay import Replay
 from turnout.runtime.engine.stand_in import StandIn
 from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.values import digest
 from turnout.runtime.engine.write_history import WriteHistory
 from turnout.text import call_text
 
@@ -139,6 +140,10 @@ class Run:
         """Whether a cancellation comes from the run's end or a shutdown, and not from its code."""
         driver = self.driver
         return bool(self.halt or self.closed or driver.ended.done() or driver.is_cancelled)
+
+    def write_id(self, key: str) -> str:
+        """The id in the ledger of the write that the scope with this key makes."""
+        return digest(self.record.number, self.record.started, key, size=12)
 
     def add(self, event: Event) -> None:
         if self.closed:

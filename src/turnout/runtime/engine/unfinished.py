@@ -15,6 +15,7 @@ from turnout.runtime.engine.exceptions import Halt, Rejected
 from turnout.runtime.engine.lanes import Branch, lane_of
 from turnout.runtime.engine.reach import may_write
 from turnout.runtime.engine.replay.order import let_others_run
+from turnout.runtime.engine.replay.recorded_calls import is_a_retry
 from turnout.runtime.engine.run import Run
 from turnout.text import call_text
 
@@ -71,7 +72,7 @@ class LooseEnds:
                 break
             until = asyncio.ALL_COMPLETED if going else asyncio.FIRST_COMPLETED
             await asyncio.wait(going or self.writes, timeout=left, return_when=until)
-        later, retried = f" {seconds:g} seconds later" if seconds else "", _retried(events)
+        later, retried = f" {seconds:g} seconds later" if seconds else "", _retried(self._run)
         for branch, (write, happened) in wrote.items():
             task, call = branch.task, call_text(write.name, write.data["arguments"])
             part_way = happened and not branch.is_one_tool_call
@@ -123,10 +124,11 @@ class LooseEnds:
         return [t for t in tasks if not (t.done() or t.cancelling()) and may_write(t)]
 
 
-def _retried(events: Sequence[Event]) -> set[str]:
+def _retried(run: Run) -> set[str]:
     """The keys of the writes whose result a later call took, as a retry after a timeout does."""
-    ids = {id for _, ended in each(ToolEnded, events) for id in ended.get("retried", ())}
-    return {event.key for event, intent in each(Intended, events) if intent["write"] in ids}
+    ids = {id for _, ended in each(ToolEnded, run.events) for id in ended.get("retried", ())}
+    tries = (event.key for event in run.events if event.read(Intended) or is_a_retry(event))
+    return {key for key in tries if run.write_id(key) in ids}
 
 
 def _last_write(branch: Branch, writes: dict[str, tuple[Event, bool]]) -> tuple[Event, bool] | None:
@@ -135,13 +137,16 @@ def _last_write(branch: Branch, writes: dict[str, tuple[Event, bool]]) -> tuple[
 
 
 def _last_writes(events: Sequence[Event]) -> dict[str, tuple[Event, bool]]:
-    """For each call with a write in it, the last that may have happened (True), or any other."""
+    """For each call with a write in it, the last that may have happened (True), or any other.
+
+    A retry stands for the write whose result it took, since its code too may stop part-way.
+    """
     scopes = {event.key: event.scope for event in events}
     failed = {e.key for e in events if "error" in (e.read(ToolEnded) or ())}
     writes: dict[str, tuple[Event, bool]] = {}
     for event in events:
         gate = event.read(Gated)
-        if event.read(Intended) or (gate and gate["item"]):
+        if event.read(Intended) or is_a_retry(event) or (gate and gate["item"]):
             key, happened = event.key, event.key not in failed
             while key:
                 if happened or key not in writes:

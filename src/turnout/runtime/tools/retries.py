@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Callable
 
 from turnout.journal.records import Json
-from turnout.runtime.engine.run import Run
 from turnout.runtime.engine.scope import Scope
 from turnout.runtime.engine.values import digest, whole_identity
 from turnout.runtime.engine.write_history import Unheard
@@ -16,11 +15,6 @@ _UNDONE = "the same call was made before a failure, and a write since then may h
 _AFTER_FAILURE = "the same call was made before another call failed, so this may be a retry"
 _OTHER_CODE = "the same call was made by other code, or for another input, which then failed"
 _OTHER_ARGUMENTS = "this code made the same write with other arguments, and then failed"
-
-
-def write_id(run: Run, key: str) -> str:
-    """The id in the ledger of the write that the scope with this key makes."""
-    return digest(run.record.number, run.record.started, key, size=12)
 
 
 async def _ended(writes: list[Unheard]) -> None:
@@ -62,7 +56,7 @@ class Retries:
             del self._history.under_way[self._asker]
         if kind is not asyncio.CancelledError:
             return
-        own = Unheard(write_id(self._scope.run, self._scope.key), self._task, self.path)
+        own = Unheard(self._scope.run.write_id(self._scope.key), self._task, self.path)
         if left := [*self._earlier, own] if self._has_begun() else self._earlier:
             self._history.unheard[self.call].appendleft(left)
 
@@ -88,7 +82,7 @@ class Retries:
         lost = {
             id: made
             for made in history.lost(self.call, around)
-            if (id := write_id(scope.run, made.key)) not in history.retried
+            if (id := scope.run.write_id(made.key)) not in history.retried
         }
         if earlier := self._own_unheard():
             history.unheard[self.call].remove(earlier)
@@ -113,7 +107,7 @@ class Retries:
         elif history.failed_since(self.call, unless_in=agent):
             self.doubt = _AFTER_FAILURE
         elif self.call not in history.refused and any(
-            write_id(scope.run, made.key) not in history.retried
+            scope.run.write_id(made.key) not in history.retried
             for made in history.lost_by_last_try(scope.name, around)
         ):
             self.doubt = _OTHER_ARGUMENTS

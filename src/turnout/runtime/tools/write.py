@@ -25,7 +25,6 @@ from turnout.runtime.engine.values import as_text, digest, jsonable, whole_ident
 from turnout.runtime.tools.approval import Approval
 from turnout.runtime.tools.attempt import Ending, WriteAttempt, record
 from turnout.runtime.tools.policy import AnyTool, WritePolicy
-from turnout.runtime.tools.retries import write_id
 from turnout.text import call_text
 
 NO_RESULT: Json = {"value": None, "types": None}
@@ -45,7 +44,7 @@ class WriteCall:
     ) -> None:
         self.tool, self.policy, self.scope, self.run = tool, policy, scope, scope.run
         self._caller, self._returns = scope.parent or scope, returns
-        self.id = write_id(self.run, scope.key)
+        self.id = self.run.write_id(scope.key)
         self.approval = Approval(tool, policy, scope, arguments, self.id)
         self.remark = ""  # what a model must be told beside the result
         self._committed = scope.key in self.run.replay.gates
