@@ -16,7 +16,7 @@ from turnout.models.providers.local.engine import Engine, running
 from turnout.models.providers.local.slots import ServerSlot
 
 MAX_TOKENS = 1024
-QUANTIZATIONS = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0")
+QUANTIZATIONS = ("Q4_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0")
 # llama.cpp cuts the unlikely tokens by default. Here nothing is cut unless a setting says so.
 SAMPLING: Json = {
     "temperature": 0.3,

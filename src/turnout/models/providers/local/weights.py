@@ -7,6 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,13 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 
 from turnout.errors import SetupError
 from turnout.models.messages import Json
+from turnout.models.providers.local import q4k
 
 EXAMPLE = "local:HuggingFaceTB/SmolLM3-3B"
 USE_GGUF = "Name a GGUF build of it, as in local:OWNER/REPOSITORY/FILE.gguf"
 # Below this size a model loses too much at 4 bits, and 8 bits take little memory anyway.
 FOUR_BITS_FROM = 2_500_000_000
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 64  # few enough to stay in the CPU's cache
 _Type = gguf.GGMLQuantizationType
 
 _ARCHITECTURES = {
@@ -114,7 +116,7 @@ def _convert(folder: Path, files: list[Path], quantization: str, target: Path) -
 
     tensors = {name: t for file in files for name, t in SafetensorsLocal(file).tensors.items()}
     small = sum(np.prod(tensor.shape) for tensor in tensors.values()) < FOUR_BITS_FROM
-    usual = getattr(_Type, quantization or ("Q8_0" if small else "Q4_0"))
+    usual = getattr(_Type, quantization or ("Q8_0" if small else "Q4_K"))
     names = gguf.get_tensor_name_map(architecture, config["num_hidden_layers"])
     planned = []
     for source, tensor in tensors.items():
@@ -166,10 +168,13 @@ def _add_tokens(writer: gguf.GGUFWriter, tokenizer: Json, count: int) -> None:
 
 
 def _type_for(name: str, tensor: LocalTensor, usual: _Type) -> _Type:
-    if len(tensor.shape) == 1 or tensor.shape[-1] % gguf.GGML_QUANT_SIZES[usual][0]:
+    if len(tensor.shape) == 1 or usual == _Type.F32:
         return _Type.F32
     # The layer that picks the next token suffers most from rounding.
-    return _Type.Q8_0 if name.startswith(("token_embd", "output")) and usual != _Type.F32 else usual
+    wanted = _Type.Q8_0 if name.startswith(("token_embd", "output")) else usual
+    # A row must be a whole number of the type's blocks.
+    kinds = (wanted, _Type.Q8_0, _Type.F32)
+    return next(kind for kind in kinds if not tensor.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0])
 
 
 def _row_order(name: str, config: Json) -> Callable[[Any], Any]:
@@ -186,4 +191,5 @@ def _quantized(tensor: LocalTensor, kind: _Type, reorder: Callable[[Any], Any]) 
     stored = getattr(_Type, tensor.dtype)
     rows = reorder(np.asarray(tensor.mmap_bytes()).reshape(tensor.shape[0], -1))
     parts = (rows[first : first + _ROWS_AT_ONCE] for first in range(0, len(rows), _ROWS_AT_ONCE))
-    return np.concatenate([gguf.quantize(gguf.dequantize(part, stored), kind) for part in parts])
+    rounded = q4k.quantize if kind == _Type.Q4_K else partial(gguf.quantize, qtype=kind)
+    return np.concatenate([rounded(gguf.dequantize(part, stored)) for part in parts])
