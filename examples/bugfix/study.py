@@ -31,5 +31,5 @@ study = Study(
     deps=project,
     writes=True,
     grade=is_fixed,
-    models=[Model("local:HuggingFaceTB/SmolLM2-1.7B-Instruct", max_tokens=150)],
+    models=[Model("local:HuggingFaceTB/SmolLM3-3B", max_tokens=150)],
 )

@@ -35,5 +35,5 @@ study = Study(
     deps=lambda case: copy_of(HERE / "tasks" / case.extra["task"]),
     writes=True,
     grade=passes_hidden_tests,
-    models=[Model("local:HuggingFaceTB/SmolLM2-1.7B-Instruct", max_tokens=250)],
+    models=[Model("local:HuggingFaceTB/SmolLM3-3B", max_tokens=250)],
 )

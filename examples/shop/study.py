@@ -17,6 +17,7 @@ study = Study(
     grade=right_order_and_remedy,
     deps=lambda case: Shop(policy_service_up="outage" not in case.tags),
     costs=Costs(escalated=4, wrong=25),  # dollars: a person's time, and a wrong reply that is sent
-    models=["local:HuggingFaceTB/SmolLM2-1.7B-Instruct"],
+    models=["local:HuggingFaceTB/SmolLM3-3B"],
     repeats=3,
+    repeat_cases=30,  # each email runs once, and a random 30 of them three times
 )
