@@ -4,6 +4,7 @@ from turnout import Case, Judge, Study, hand_off
 from turnout.study.baseline import against
 from turnout.study.cases.groups import groups
 from turnout.study.judge import Known
+from turnout.study.results.sections import document
 from turnout.testing import ScriptedModel
 
 
@@ -92,8 +93,16 @@ async def test_a_design_named_person_does_not_lend_the_baseline_its_chance():
 
 async def test_figures_that_rest_on_few_cases_say_so():
     report = await Study({"a": right, "b": right}, numbers(20), repeats=2, repeat_cases=5).run()
-    assert "pass^2 rests on the 5 cases that ran 2 times." in report.notes
+    assert "pass^2 rests on the 5 cases that ran 2 times. A rate" in " ".join(report.notes)
     assert any("could still be wrong on 15%" in note for note in report.notes)
+
+
+async def test_a_design_that_always_fails_the_same_cases_is_drawn_as_a_flat_line():
+    designs = {"sloppy": sloppy, "careful": careful}
+    report = await Study(designs, numbers(40), as_number, repeats=3, repeat_cases=7).run()
+    [section] = [each for each in document(report).sections if each.title == "Reliability"]
+    for line in section.blocks[0].blocks[0].lines:
+        assert len(line.points) == 3 and len({chance for _, chance in line.points}) == 1
 
 
 async def test_a_report_does_not_deny_its_judges_model_calls(tmp_path):

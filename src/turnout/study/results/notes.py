@@ -108,7 +108,10 @@ def _thin(report: Report, evidence: Evidence) -> Iterator[str]:
         )
     ran = [max(cell.trials for cell in case.designs.values()) for case in sample]
     if (repeated := ran.count(most := max(ran, default=0))) < len(ran):
-        yield f"pass^{most} rests on the {counted(repeated, 'case')} that ran {most} times."
+        yield (
+            f"pass^{most} rests on the {counted(repeated, 'case')} that ran {most} times. A rate "
+            "or a cost counts each case once, so a rate can differ from its count of trials."
+        )
 
 
 def _blanks(report: Report, evidence: Evidence) -> Iterator[str]:

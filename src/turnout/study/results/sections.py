@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from turnout.economics.costs import mean
+from turnout.economics.intervals import pass_k
 from turnout.economics.verdict import BASELINE, MOST_UNSCORED, PERSON
 from turnout.reporting.document import (
     Beside,
@@ -255,11 +256,12 @@ def _reliability(report: Findings) -> Section:
         Axis("k, trials of the same case", most, low=1, whole=True),
         shares("chance that all k pass"),
         [
-            Line(name.text, [*enumerate(row.pass_k, 1)], style)
+            Line(name.text, [*enumerate(_consistency(report, str(name.value)), 1)], style)
             for style, (name, row) in enumerate(rows)
             if not _too_few(row)
         ],
-        caption="A flat line fails on the same cases each time. A falling one is inconsistent.",
+        caption="Only repeated cases are drawn. A flat line fails on the same cases each time. "
+        "A falling one is inconsistent.",
     )
     ks = range(1, most + 1)
     figures: Rows = []
@@ -276,6 +278,15 @@ def _reliability(report: Findings) -> Section:
         "after a tool error or a failed check.",
         detail=True,
     )
+
+
+def _consistency(report: Findings, name: str) -> list[float]:
+    """With cases that ran once in its first point, a steady design's line could fall."""
+    cells = {
+        c.id: c.designs[name] for c in report.by_case if name in c.designs and not c.regression
+    }
+    repeated = {case: cell for case, cell in cells.items() if cell.scored > 1}
+    return pass_k((case, n < c.passed) for case, c in repeated.items() for n in range(c.scored))
 
 
 def _lengths(report: Findings) -> Iterator[Lines]:
