@@ -1,42 +1,55 @@
-"""The embedded model's CPU time for each call of the shop's workflow, eight emails at once.
+"""How many trials of the shop's workflow a model answers in an hour, eight at once.
 
 python benchmarks/embedded.py local:HuggingFaceTB/SmolLM3-3B
+python benchmarks/embedded.py chat:smollm3 --base-url http://127.0.0.1:8080/v1 --settings JSON
+
+It uses nothing that 0.1.0 lacks, so that version's Python can run it too.
 """
 
+import argparse
 import asyncio
-import os
+import csv
+import json
 import sys
 import tempfile
-from contextlib import suppress
+import time
 from pathlib import Path
 
-from turnout import Study
-from turnout.runtime.targets import load
+from turnout import Model
 
 SHOP = Path(__file__).resolve().parents[1] / "examples" / "shop"
+AT_ONCE = 8
 
 
-def engine_seconds() -> float:
-    """The CPU time of this process's children, which Linux gives in clock ticks."""
-    ticks = 0
-    for file in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):  # that process has just ended
-            fields = file.read_text().rpartition(")")[2].split()
-            ticks += (int(fields[11]) + int(fields[12])) * (int(fields[1]) == os.getpid())
-    return ticks / os.sysconf("SC_CLK_TCK")
+async def measure(model: Model, trials: int, journal: str) -> None:
+    sys.path.insert(0, str(SHOP))
+    from designs import workflow
 
+    rows = csv.DictReader((SHOP / "cases.csv").read_text().splitlines())
+    first, *emails = (row["input"] for row in rows if row["tags"] == "order-id")
+    room = asyncio.Semaphore(AT_ONCE)
 
-async def main(model: str, journal: str) -> None:
-    study = load(str(SHOP), Study)
-    first, *emails = (case.input for case in study.read_cases()[:9])
-    workflow = study.designs["workflow"]
-    await workflow.run(first, model=model, journal=journal)  # loads it, and reads the examples
-    before = engine_seconds()
-    runs = await asyncio.gather(*(workflow.run(e, model=model, journal=journal) for e in emails))
+    async def trial(email: str):
+        async with room:
+            return await workflow.run(email, model=model, journal=journal)
+
+    await trial(first)  # loads the model, and reads the worked examples
+    started = time.perf_counter()
+    runs = await asyncio.gather(*map(trial, emails[:trials]))
+    seconds = time.perf_counter() - started
     calls = sum(run.usage.model_calls for run in runs)
-    print(f"{calls} calls, {(engine_seconds() - before) / calls:.1f} s of CPU each")
+    done = sum(run.status == "done" for run in runs)
+    print(f"{done} of {len(runs)} trials answered, in {calls} calls and {seconds:.0f} s")
+    print(f"{seconds / calls:.2f} s a call, {len(runs) / seconds * 3600:,.0f} trials an hour")
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--base-url")
+    parser.add_argument("--settings", type=json.loads, default={})
+    parser.add_argument("--trials", type=int, default=24)
+    given = parser.parse_args()
+    chosen = Model(given.model, base_url=given.base_url, settings=given.settings)
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(sys.argv[1], f"{folder}/journal.db"))
+        asyncio.run(measure(chosen, given.trials, f"{folder}/journal.db"))
