@@ -68,9 +68,9 @@ def test_the_links_on_a_page_lead_to_files_and_headings(page):
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
-def test_the_readme_shows_a_backtest_and_a_comparison():
+def test_the_readme_shows_a_comparison_and_a_backtest():
     shown = EXCERPT.findall((ROOT / "README.md").read_text())
-    assert [command.split()[0] for command, _ in shown] == ["backtest", "compare"]
+    assert [command.split()[0] for command, _ in shown] == ["compare", "backtest"]
 
 
 @pytest.mark.parametrize("command", sorted(dict(EXCERPTS)), ids=lambda line: line.split()[0])

@@ -11,17 +11,19 @@ SMOLLM3 = "local:HuggingFaceTB/SmolLM3-3B"
 PAGE = (Path(__file__).parents[2] / "docs" / "examples.md").read_text()
 
 
-@pytest.mark.parametrize("name", ["support", "bugfix", "pipeline"])
+@pytest.mark.parametrize("name", ["shop", "support", "bugfix", "pipeline"])
 def test_a_copied_example_replays_to_the_published_figures(turnout, name):
     turnout("init", name)
-    command = f"compare {name} --cases {name}/recorded.csv --replay {name}/recording.jsonl"
+    command = f"compare {name} --replay {name}/recording.jsonl"
     report = json.loads(turnout(*command.split(), "--json").stdout)
     section = PAGE.partition(f"turnout {command}")[2].partition("\n##")[0]
-    assert "SmolLM2-1.7B" in report["headline"]
+    assert SMOLLM3 in report["headline"]
+    assert f"| {name} | the {report['verdict']['ship']} |" in PAGE
     for design, row in report["designs"].items():
         counts = " | ".join(str(row[n]) for n in ("correct", "escalated", "wrong"))
         tokens = f"{row['tokens_sent']:,.0f} ({row['overhead_tokens']:,.0f})"
-        assert f"| `{design}` | {counts} | {row['model_calls']:.1f} | {tokens} |" in section
+        effort = f"{row['model_calls']:.1f} | {tokens}"
+        assert f"| `{design}` | {counts} | {effort} | ${row['cost']['all_in']:.2f} |" in section
         assert row["crashed"] == row["unscored"] == 0
 
 
@@ -30,7 +32,7 @@ def test_how_often_the_router_notices_a_second_matter_is_as_published(turnout, t
     command = [sys.executable, "support/noticed.py"]
     printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     headline, two, one = printed.stdout.splitlines()
-    assert "SmolLM2-1.7B" in headline and f"{two}\n{one}" in PAGE
+    assert SMOLLM3 in headline and f"{two}\n{one}" in PAGE
 
 
 def test_the_shops_backtest_replays_with_no_key(turnout):

@@ -15,7 +15,8 @@ HERE = Path(__file__).parents[2] / "examples" / "shop"
 
 @pytest.fixture
 def study():
-    return replace(load(str(HERE), Study), repeats=1)
+    """The shop's study, on its 30 older cases."""
+    return replace(load(str(HERE), Study), cases="upgrade.csv", repeats=1, repeat_cases=None)
 
 
 def clerk(study, *, misreads=False):
@@ -48,7 +49,7 @@ def outcomes(report):
     return {name: (r.correct, r.escalated, r.wrong) for name, r in report.designs.items()}
 
 
-def test_there_are_thirty_cases_over_three_conditions(study):
+def test_the_upgrade_has_thirty_cases_over_three_conditions(study):
     tags = Counter(tag for case in study.read_cases() for tag in case.tags)
     assert tags == {"order-id": 15, "no-order-id": 10, "outage": 5}
 
@@ -61,8 +62,8 @@ async def test_with_a_model_that_reads_well_each_design_solves_all_it_can(study)
     assert calls["workflow"] < calls["hybrid"] < calls["agent"]
 
 
-async def test_the_larger_inbox_expects_what_the_orders_and_policies_give(study):
-    cases = replace(study, cases="inbox.csv").read_cases()
+async def test_the_two_hundred_cases_expect_what_the_orders_and_policies_give(study):
+    cases = replace(study, cases="cases.csv").read_cases()
     assert len({case.input for case in cases}) == 200 and len({c.group for c in cases}) == 191
     study = replace(study.only(["agent"]), cases=[c for c in cases if not c.needs_person])
     assert outcomes(await replace(study, models=[clerk(study)]).run()) == {"agent": (190, 0, 0)}
@@ -101,5 +102,6 @@ def test_the_recording_replays_whole_with_no_model_to_download(turnout, tmp_path
     monkeypatch.setenv("HF_HOME", str(tmp_path / "empty"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     printed = turnout("compare", HERE, "--replay", HERE / "recording.jsonl").stdout
-    assert printed.startswith("Recorded: local:HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    assert "\nShip workflow.\n" in printed
+    assert printed.startswith("Recorded: local:HuggingFaceTB/SmolLM3-3B")
+    assert "\nShip agent.\nIt is proven the cheapest" in printed
+    assert "Note: As locked on" in printed

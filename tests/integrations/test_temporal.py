@@ -151,7 +151,8 @@ def test_a_namespace_that_does_not_exist_is_explained(worker, monkeypatch, turno
 
 def test_a_study_over_workers_counts_as_on_one_process(worker, turnout):
     turnout("init", "shop")
-    compare = ("compare", "shop", "--replay", "shop/recording.jsonl", "--repeats", 1, "--json")
+    compare = ("compare", "shop", "--replay", "shop/upgrade.jsonl", "--cases", "shop/upgrade.csv")
+    compare += ("--model", "local:HuggingFaceTB/SmolLM3-3B", "--repeats", 1, "--json")
     here = json.loads(turnout(*compare).stdout)
     for _ in range(2):
         worker("shop/study.py:study")

@@ -21,12 +21,13 @@ SHOP = Path(__file__).parents[2] / "examples" / "shop"
 
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
-    """The page that the command writes from the shop's recording, and the report behind it."""
+    """The page that the command writes from the shop's 30 older cases, and the report behind it."""
     folder = tmp_path_factory.mktemp("shop")
     command = [sys.executable, "-m", "turnout", "compare", SHOP, "--json", "--html", "shop.html"]
     with pytest.MonkeyPatch.context() as patch, open(folder / "shop.json", "w") as output:
         patch.setenv("TURNOUT_JOURNAL", str(folder / "journal.db"))
-        replay = ["--replay", SHOP / "recording.jsonl"]
+        replay = ["--replay", SHOP / "upgrade.jsonl", "--cases", SHOP / "upgrade.csv"]
+        replay += ["--model", "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"]
         subprocess.run([*command, *replay], cwd=folder, stdout=output, check=True)
     return (folder / "shop.html").as_uri(), Report.read(folder / "shop.json")
 

@@ -36,5 +36,4 @@ def command(example: str = "shop", /, *, json: JsonFlag = False) -> None:
         say(f"Copied the example to {example}/. Its README.md says what is in it. Try:")
         if (folder / "app.py").exists():
             return say(f"  pip install fastapi uvicorn && cd {example} && uvicorn app:app")
-        subset = f" --cases {example}/recorded.csv" if (folder / "recorded.csv").exists() else ""
-        say(f"  turnout compare {example}{subset} --replay {example}/recording.jsonl")
+        say(f"  turnout compare {example} --replay {example}/recording.jsonl")
