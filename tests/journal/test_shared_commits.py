@@ -168,3 +168,39 @@ async def test_a_connection_that_drops_at_any_commit_loses_and_repeats_nothing(
             results = await asyncio.gather(*map(ticket.run, keys))
             assert [result.output for result in results] == keys
     assert drop_at > 5 and set(paid.values()) == {1}
+
+
+async def test_an_approval_whose_commit_is_not_acknowledged_continues_its_run(
+    postgres, monkeypatch
+):
+    paid, cut = [], []
+
+    @tool.write
+    async def pay() -> None:
+        paid.append(1)
+
+    @flow
+    async def ticket(_):
+        await pay()
+
+    async def connect(from_client, to_client):
+        from_server, to_server = await asyncio.open_connection("127.0.0.1", postgres.port)
+
+        async def relay(reader, writer):
+            with suppress(ConnectionError), closing(writer):
+                while data := await reader.read(65536):
+                    if b'"approved"' in data and not cut:
+                        cut.append(from_server)
+                    elif b"COMMIT\0" in data and cut == [reader]:
+                        break
+                    writer.write(data)
+
+        await asyncio.gather(relay(from_client, to_server), relay(from_server, to_client))
+
+    with closing(await asyncio.start_server(connect, "127.0.0.1")) as proxy:
+        port = proxy.sockets[0].getsockname()[1]
+        url = postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+        monkeypatch.setenv("TURNOUT_JOURNAL", url)
+        [item] = (await ticket.run("")).waiting
+        assert (await turnout.approve(item.id)).status == "done"
+    assert cut and paid == [1]

@@ -145,6 +145,8 @@ def decide(
         (by_id(tx, id).id,),
     )
     item = by_id(tx, id)
+    if item.decision == decision:  # with its time, so this is a second try after a lost connection
+        return item
     if item.expired or item.decision:
         raise AlreadyDecided(item)
     if seen is not None and seen < len(item.messages):
