@@ -1,7 +1,7 @@
 """Spacing out Python's full garbage collections while very many runs are under way.
 
 A full collection walks every live object, so with thousands of runs it stops the process for half
-a second. It also finds next to nothing, since a finished run is freed without it.
+a second. Spacing them out costs some memory, as old cycles of objects wait longer to be freed.
 """
 
 from __future__ import annotations
