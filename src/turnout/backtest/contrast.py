@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from turnout.backtest.results import Difference
-from turnout.runtime.endings import Action, Ending, equal, without
+from turnout.runtime.endings import Ending, equal, lacking, without
 from turnout.text import call_text, text_of, value_of
 
 SHARED = 12  # characters that two texts may open with and still be shown from their start
@@ -45,23 +45,14 @@ def _fields(own: Any, other: Any, ignore: Collection[str]) -> str:
 
 def _writes(own: Ending, other: Ending, ignore: Collection[str]) -> str:
     """A write that both made with other arguments is cut down to those arguments."""
-    theirs, shown = _lacking(other, own, ignore), []
-    for write in _lacking(own, other, ignore):
+    theirs, shown = lacking(other.writes, own.writes, ignore), []
+    for write in lacking(own.writes, other.writes, ignore):
         changed = None
         if twin := next((each for each in theirs if each.tool == write.tool), None):
             theirs.remove(twin)
             changed = _changed(write.arguments, twin.arguments, write.tool, ignore)
         shown.append(call_text(write.tool, changed or write.arguments))
     return "; ".join(shown) or ("no such write" if own.writes else "no write")
-
-
-def _lacking(own: Ending, other: Ending, ignore: Collection[str]) -> list[Action]:
-    """The writes of one ending that the other does not have."""
-    extra = list(own.writes)
-    for theirs in other.writes:
-        if found := next((each for each in extra if theirs.matches(each, ignore)), None):
-            extra.remove(found)
-    return extra
 
 
 def _changed(own: Any, other: Any, owner: str, ignore: Collection[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from turnout.cli.outcome import ByFlag, RunModelFlag, decide, follower
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, tell
 from turnout.errors import TurnoutError
 from turnout.journal.store import open_journal
 from turnout.runtime.engine.run import Options
@@ -41,10 +41,8 @@ def command(
     if dry_run:
         with redirect_stdout(sys.stderr):  # what the design prints is no part of the result
             changes = run_sync(checked_edit(journal, item, changes, Options(model=model)))
-        if json:
-            print_json({"id": item.run, "edit": changes})
-        else:
-            say("Nothing here refuses that edit. Nothing was decided.")
+        text = "Nothing here refuses that edit. Nothing was decided."
+        tell(json, {"id": item.run, "edit": changes}, text)
         return 0
     work = approve(id, edit=changes, seen=seen, by=by, model=model, listen=follower(json))
     return decide(work, id, json)

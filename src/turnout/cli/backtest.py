@@ -14,7 +14,16 @@ from turnout.backtest.run import Backtest
 from turnout.backtest.sections import document
 from turnout.backtest.starter import MOST_CASES, write_starter
 from turnout.cli.analyze import token_price, tool_names
-from turnout.cli.output import HtmlFlag, JsonFlag, confirmed, print_json, say, show, write_page
+from turnout.cli.output import (
+    HtmlFlag,
+    JsonFlag,
+    confirmed,
+    print_json,
+    say,
+    show,
+    tell,
+    write_page,
+)
 from turnout.cli.study_flags import NO_FLAGS, RunFlags
 from turnout.economics.costs import Costs
 from turnout.errors import TurnoutError
@@ -137,7 +146,7 @@ def command(
     if not trials:
         entries, lines = [], ["The journal holds every trial already, so nothing will be sent."]
     if dry_run:
-        print_json({"preview": lines, **about_log(backtest.log)}) if json else say("\n".join(lines))
+        tell(json, {"preview": lines, **about_log(backtest.log)}, *lines)
         return 0
     print(plain("\n".join(lines)), end="\n\n", file=sys.stderr)
     # At a terminal, a person reads what will be sent before any of it is.

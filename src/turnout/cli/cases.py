@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from turnout.cli import new_app
 from turnout.cli.outcome import TenantFlag
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, tell
 from turnout.runtime.engine.threads import run_sync
 from turnout.runtime.targets import load
 from turnout.study.cases.rows import FileRow
@@ -49,8 +49,6 @@ def add(
         tenant=tenant,
         logs=logs or (),
     )
-    case = run_sync(adding)
-    if json:
-        print_json({"file": str(loaded.regressions_file), "case": asdict(case)})
-    else:
-        say(f"Added case {case.id} to {loaded.regressions_file}. `turnout compare` now runs it.")
+    case, file = run_sync(adding), loaded.regressions_file
+    added = f"Added case {case.id} to {file}. `turnout compare` now runs it."
+    tell(json, {"file": str(file), "case": asdict(case)}, added)

@@ -1,6 +1,6 @@
 """`turnout close`"""
 
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, tell
 from turnout.runtime.inbox.decisions import close
 
 
@@ -15,9 +15,7 @@ async def command(
         by: Who did it. By default the user who is logged in.
     """
     result = await close(id, note, by=by)
-    if json:
-        print_json(result.to_json())
-    elif result.cause == "closed":
-        say(f"Run {result.id} is yours now, and will not be resumed.")
-    else:
-        say(f"Closed the hand-off of run {result.id}.")
+    text = f"Closed the hand-off of run {result.id}."
+    if result.cause == "closed":
+        text = f"Run {result.id} is yours now, and will not be resumed."
+    tell(json, result.to_json(), text)

@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from turnout.cli.output import HtmlFlag, JsonFlag, print_json, say, show
+from turnout.cli.output import HtmlFlag, JsonFlag, print_json, say, show, tell
 from turnout.cli.study_flags import NO_FLAGS, StudyFlags
 from turnout.errors import TurnoutError
 from turnout.reporting.outputs import PAGE, check_outputs, csv_of
@@ -69,7 +69,7 @@ def command(
         options["reuse"] = reuse
         report = loaded.run_sync(price_as=price_as, runner=runner, **options)
     if forecast and watch.expected:
-        print_json(asdict(watch.expected)) if json else say(watch.expected.text)
+        tell(json, asdict(watch.expected), watch.expected.text)
         return 0
     try:  # the files come first, since printing ends the command if its reader has gone
         if csv:

@@ -1,6 +1,6 @@
 """`turnout copy`"""
 
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, tell
 from turnout.journal.copy import copy_journal
 from turnout.text import counted
 
@@ -13,12 +13,8 @@ def command(source: str, destination: str, /, *, json: JsonFlag = False) -> None
         destination: A path or a postgresql:// URL that holds no runs yet.
     """
     counts = copy_journal(source, destination)
-    if json:
-        print_json(counts)
-        return
     runs, writes = counted(counts["runs"], "run"), counted(counts["writes"], "write")
     items = counted(counts["items"], "inbox item")
-    say(f"Copied the whole journal, with {runs}, {writes} and {items}.")
-    say(
-        "Point TURNOUT_JOURNAL at the copy everywhere: two journals cannot see each other's writes."
-    )
+    why = "two journals cannot see each other's writes"
+    advice = f"Point TURNOUT_JOURNAL at the copy everywhere: {why}."
+    tell(json, counts, f"Copied the whole journal, with {runs}, {writes} and {items}.", advice)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from pathlib import Path
 
-from turnout.cli.output import JsonFlag, print_json, say, table
+from turnout.cli.output import JsonFlag, print_json, say, table, tell
 from turnout.cli.reviewing import print_verdict, work_through
 from turnout.cli.study_flags import NO_FLAGS, RunFlags
 from turnout.errors import TurnoutError
@@ -81,7 +81,7 @@ def command(
         _joined(run_sync(joining), json)
     elif take_back:
         count = run_sync(grading.take_back(journal, take_back))
-        print_json({"taken_back": count}) if json else say(f"Took back {counted(count, 'grade')}.")
+        tell(json, {"taken_back": count}, f"Took back {counted(count, 'grade')}.")
     elif list:
         _list(journal, json)
     elif judge:

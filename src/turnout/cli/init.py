@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 import turnout
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, tell
 from turnout.errors import TurnoutError
 
 
@@ -30,10 +30,8 @@ def command(example: str = "shop", /, *, json: JsonFlag = False) -> None:
         ) from None
     except OSError as error:
         raise TurnoutError(f"Cannot create {folder.resolve()}: {error.strerror}.") from None
-    if json:
-        print_json({"folder": str(folder.resolve())})
-    else:
-        say(f"Copied the example to {example}/. Its README.md says what is in it. Try:")
-        if (folder / "app.py").exists():
-            return say(f"  pip install fastapi uvicorn && cd {example} && uvicorn app:app")
-        say(f"  turnout compare {example} --replay {example}/recording.jsonl")
+    command = f"turnout compare {example} --replay {example}/recording.jsonl"
+    if (folder / "app.py").exists():
+        command = f"pip install fastapi uvicorn && cd {example} && uvicorn app:app"
+    copied = f"Copied the example to {example}/. Its README.md says what is in it. Try:"
+    tell(json, {"folder": str(folder.resolve())}, copied, f"  {command}")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from turnout.cli.output import print_json, say
+from turnout.cli.output import print_json, say, tell
 from turnout.errors import TurnoutError
 from turnout.journal.account import write_text
 from turnout.journal.events import (
@@ -152,10 +152,8 @@ def decide(work: Coroutine[Any, Any, Result[Any]], id: str, as_json: bool) -> in
         return finish(work, as_json, item.tenant)
     except CannotContinue as error:
         reason = f"The decision is kept, but the run cannot go on from here. {error}"
-        if as_json:
-            print_json({"id": item.run, "status": "waiting", "output": None, "reason": reason})
-        else:
-            say(reason)
+        waiting = {"id": item.run, "status": "waiting", "output": None, "reason": reason}
+        tell(as_json, waiting, reason)
         return 0
 
 

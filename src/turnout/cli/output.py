@@ -71,6 +71,11 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=str, allow_nan=False))
 
 
+def tell(as_json: bool, value: Any, *paragraphs: str) -> None:
+    """Print a command's result: the value for `--json`, and otherwise the text."""
+    print_json(value) if as_json else say("\n".join(paragraphs))
+
+
 def fail(message: str, as_json: bool = False) -> int:
     print(f"turnout: {plain(message)}", file=sys.stderr)
     if as_json:

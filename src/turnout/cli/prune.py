@@ -1,6 +1,6 @@
 """`turnout prune`"""
 
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, tell
 from turnout.journal.store import open_journal
 from turnout.text import counted
 
@@ -12,7 +12,4 @@ async def command(*, days: float, json: JsonFlag = False) -> None:
         days: Keep runs that have moved within this many days.
     """
     count = await open_journal(create=False).prune(days)
-    if json:
-        print_json({"pruned": count})
-    else:
-        say(f"Deleted {counted(count, 'run')}. Their once_per keys are kept.")
+    tell(json, {"pruned": count}, f"Deleted {counted(count, 'run')}. Their once_per keys are kept.")

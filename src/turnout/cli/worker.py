@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import Any
 
-from turnout.cli.output import JsonFlag, print_json, say
+from turnout.cli.output import JsonFlag, tell
 from turnout.errors import TurnoutError
 from turnout.integrations.temporal.worker import serve
 from turnout.runtime.runs.design import Design
@@ -42,10 +42,8 @@ async def command(
     async def until_stopped() -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        if json:
-            print_json({"queue": queue, "targets": targets})
-        else:
-            say(f"Serving {', '.join(targets)} on the queue {queue}.")
+        serving = f"Serving {', '.join(targets)} on the queue {queue}."
+        tell(json, {"queue": queue, "targets": targets}, serving)
         sys.stdout.flush()
         await stop.wait()
 

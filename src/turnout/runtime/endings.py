@@ -137,13 +137,22 @@ def _with_rows(arguments: Json) -> Json:
 
 def _paired(ours: Sequence[T], theirs: Sequence[T], same: Callable[[T, T], bool]) -> bool:
     """Whether two lists hold the same items, in any order."""
-    left = list(theirs)
-    for item in ours:
-        place = next((n for n, other in enumerate(left) if same(item, other)), None)
-        if place is None:
-            return False
-        del left[place]
-    return not left
+    return len(ours) == len(theirs) and not _unpaired(theirs, ours, same)
+
+
+def _unpaired(ours: Sequence[T], theirs: Sequence[T], same: Callable[[T, T], bool]) -> list[T]:
+    left = list(ours)
+    for item in theirs:
+        if (place := next((n for n, own in enumerate(left) if same(item, own)), None)) is not None:
+            del left[place]
+    return left
+
+
+def lacking(
+    ours: Sequence[Action], theirs: Sequence[Action], ignore: Collection[str]
+) -> list[Action]:
+    """The writes of one run that the other did not make, or made less often."""
+    return _unpaired(ours, theirs, lambda a, b: a.matches(b, ignore))
 
 
 def about_another(write: Action, read: Action, result: str = "") -> bool:

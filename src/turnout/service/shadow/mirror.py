@@ -17,7 +17,7 @@ from turnout.journal.events import Closed, Opened, each
 from turnout.journal.records import Event, RunRecord
 from turnout.journal.runs import events_of
 from turnout.journal.store import Journal
-from turnout.runtime.endings import Action, about_another, about_the_same, equal
+from turnout.runtime.endings import Action, about_another, about_the_same, equal, lacking
 from turnout.runtime.engine.exceptions import Halt, Rejected, ToolError
 from turnout.runtime.engine.run import Run
 from turnout.runtime.engine.scope import current
@@ -124,13 +124,7 @@ class Mirror:
 
     def _apart(self, own: Calls, theirs: Sequence[Action]) -> list[Action]:
         """The writes that only one of the two runs has made."""
-        left, apart = list(theirs), []
-        for write in own.effects:
-            if same := next((w for w in left if w.matches(write, self.ignore)), None):
-                left.remove(same)
-            else:
-                apart.append(write)
-        return apart + left
+        return lacking(own.effects, theirs, self.ignore) + lacking(theirs, own.effects, self.ignore)
 
     def _unaffected(self, read: Action, result: str, writes: Sequence[Action]) -> bool:
         return read.tool in self.unchanged or all(about_another(w, read, result) for w in writes)
