@@ -117,7 +117,9 @@ class SQLite:
     def compact(self) -> None:
         """Rewrite the file without its free space, and empty the log. Other writers wait."""
         try:
-            with closing(sqlite3.connect(self.location, PATIENCE, isolation_level=None)) as raw:
+            with closing(
+                sqlite3.connect(self.location, timeout=PATIENCE, isolation_level=None)
+            ) as raw:
                 raw.execute("VACUUM")
                 if raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                     raise sqlite3.OperationalError("another program is reading it")
