@@ -79,7 +79,7 @@ def without_migrating(journal: Journal) -> Iterator[Journal]:
         return
     with TemporaryDirectory() as folder:
         try:
-            with closing(sqlite3.connect(journal.location, PATIENCE)) as old:
+            with closing(sqlite3.connect(journal.location, timeout=PATIENCE)) as old:
                 is_journal = old.execute(
                     "SELECT 1 FROM sqlite_master WHERE name = 'meta'"
                 ).fetchone()
