@@ -8,13 +8,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from operator import methodcaller
 from typing import Any, Protocol, TypeAlias
+from urllib.parse import urlsplit
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema, to_jsonable_python
 
 from turnout import secrets
 from turnout.errors import SetupError
 from turnout.imports import import_quickly
-from turnout.models.addresses import check_address
 from turnout.models.answers import Draft, tidy
 from turnout.models.messages import Json, Reply, Request
 from turnout.models.prices import FREE, Price, listed_price, listing
@@ -276,6 +276,20 @@ def _first_set(variables: tuple[str, ...]) -> str:
         if value := os.environ.get(variable, "").strip():
             return value
     return ""
+
+
+def check_address(url: str, source: str) -> str:
+    """Return an HTTP address without its last slash, or say what is wrong with it."""
+    url = str(url).strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        # The value is not shown, since a key pasted into the wrong place ends up here.
+        raise SetupError(f"{source} must be an address such as http://localhost:8000/v1.")
+    return url
 
 
 def _check(schema: core_schema.CoreSchema, **options: object) -> None:

@@ -13,7 +13,7 @@ from turnout.models.fallback import Fallback
 from turnout.models.messages import Json
 from turnout.models.prices import Price, listed_price
 from turnout.models.vendors import PROVIDERS
-from turnout.models.wrapped import Wrapped
+from turnout.secrets import protect
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model as PydanticAIModel
@@ -71,6 +71,27 @@ def restore_model(data: Json) -> Model:
     model = (_Lost if lost else Model)(**options)
     model._own_key = model._own_key or bool(data.get("own_key"))
     return model
+
+
+class Wrapped(Model):
+    """A model object that the user built, with its own client and credentials."""
+
+    def __init__(self, inner: PydanticAIModel) -> None:
+        super().__init__(f"pydantic-ai:{inner.system}:{inner.model_name}")
+        self.inner = inner
+        self.max_tokens = (inner.settings or {}).get("max_tokens")
+        protect(self, self.secrets())
+
+    def _price_under(self, served: Json) -> Price | None:
+        return super()._price_under({**(self.inner.settings or {}), **served})
+
+    def key(self) -> str:
+        client = getattr(self.inner, "client", None)
+        key = getattr(getattr(client, "_api_client", client), "api_key", "")  # Google's is inside
+        return key if isinstance(key, str) else ""
+
+    def to_json(self) -> Json:
+        return super().to_json() | {"in_python": True}
 
 
 class _Lost(Model):

@@ -26,7 +26,7 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 from turnout.errors import SetupError
-from turnout.models.addresses import check_address
+from turnout.models.base import check_address
 from turnout.secrets import address_secrets, named_secrets, printable, public_address
 
 T = TypeVar("T")

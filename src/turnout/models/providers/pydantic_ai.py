@@ -8,15 +8,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from turnout.errors import SetupError
-from turnout.models.base import Model, OnText
 from turnout.models.messages import Json, Message, Reply, Request, Stop, ToolCall, Usage
+from turnout.models.model import Model, OnText, Wrapped
 from turnout.models.prices import MODES
 from turnout.models.providers.chat import effort
 from turnout.models.providers.faults import Fault
 from turnout.models.providers.retries import persist
 from turnout.models.providers.schemas import closed, safe_name, told
 from turnout.models.providers.wire import stop_of, valid_arguments
-from turnout.models.wrapped import Wrapped
 from turnout.secrets import printable
 
 try:

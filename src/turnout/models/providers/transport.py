@@ -22,7 +22,7 @@ from aiohttp.http import HttpProcessingError, StreamWriter
 from yarl import URL
 
 from turnout.errors import SetupError
-from turnout.models.addresses import check_address
+from turnout.models.base import check_address
 from turnout.models.messages import RequestRejected
 
 MAX_REPLY_BYTES = 64_000_000

@@ -17,9 +17,8 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 from yarl import URL
 
 from turnout.errors import SetupError
-from turnout.models.addresses import check_address
 from turnout.models.answers import whole_characters
-from turnout.models.base import CAP_FIELDS, Model, OnText
+from turnout.models.base import CAP_FIELDS, Model, OnText, check_address
 from turnout.models.messages import Json, Message, Reply, Request, Schema, Stop
 from turnout.models.prices import MODES, listing
 from turnout.models.providers import transport
