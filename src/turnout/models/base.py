@@ -251,7 +251,7 @@ class Model:
             "base_url": self.base_url and public_address(self.base_url),
             "proxy": self.proxy and public_address(self.proxy),
             "own_key": (self._own_key and bool(self.base_url)) or None,
-            "price": self._price and self._price.to_json(),
+            "price": self._price and to_jsonable_python(self._price),
             "max_tokens": self.max_tokens,
             "reasoning": self.reasoning,
             "cache": None if self.cache else False,

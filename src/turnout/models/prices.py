@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
 
 MODES = ("service_tier", "speed")  # fields of a request, and of its reply, that change the rates
-_RATES = ("input", "output", "cached", "cache_write")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +33,7 @@ class Price:
     above: tuple[tuple[int, Price], ...] = ()
 
     def __post_init__(self) -> None:
-        for name in _RATES:
+        for name in ("input", "output", "cached", "cache_write"):
             given = getattr(self, name)
             if given is None and name.startswith("cache"):
                 continue
@@ -78,10 +77,6 @@ class Price:
             if input_tokens > start:
                 return rates
         return self
-
-    def to_json(self) -> Json:
-        rates = {name: getattr(self, name) for name in _RATES}
-        return rates | {"above": [[start, price.to_json()] for start, price in self.above]}
 
     @classmethod
     def from_json(cls, data: Json) -> Price:
