@@ -287,12 +287,9 @@ class TrialTape:
         recording, asked = self.recording, fingerprint(request)
         entry = recording._trials.get(self.trial, {}).get((scope, place))
         # An outage says nothing about a design, so a recording that continues tries again.
-        usable = entry and (recording.replaying or entry.fault != "down")
-        if (
-            entry
-            and usable
-            and (entry.request == asked or entry.request == _as_first_sent(request))
-        ):
+        if entry and entry.fault == "down" and not recording.replaying:
+            entry = None
+        if entry and (entry.request == asked or entry.request == _as_first_sent(request)):
             return self._play(entry, on_text)
         if recording.replaying:
             raise recording._miss(self.trial)
