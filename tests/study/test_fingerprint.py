@@ -6,6 +6,7 @@ from importlib import import_module
 
 import pytest
 
+from turnout import TurnoutError
 from turnout.runtime.targets import load
 from turnout.study.study import Study
 from turnout.study.versions.fingerprint import fingerprint
@@ -68,6 +69,33 @@ def hashed(tmp_path, monkeypatch):
 def test_only_the_part_that_an_edit_reaches_changes(hashed, old, new, changed):
     before, after = hashed("before"), hashed("after", old, new)
     assert [part for part in before if before[part] != after[part]] == changed
+
+
+async def test_a_grader_with_annotations_keeps_its_trials_when_the_costs_change(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    source = """
+from turnout import Case, Costs, Study
+
+def grade(case: Case, result) -> bool:
+    return result.output == {answer!r}
+
+def echo(text):
+    return text
+
+study = Study({{"a": echo}}, [Case(input="x")], grade, costs=Costs({price}, 25), name="mine")
+"""
+
+    async def run(price, answer, **options):
+        (folder := tmp_path / str(price)).mkdir()
+        (folder / "mine.py").write_text(source.format(price=price, answer=answer))
+        return await load(str(folder), Study).run(**options)
+
+    await run(4, "x")
+    assert "came from an earlier run" in str(await run(5, "x", reuse=True))
+    with pytest.raises(TurnoutError, match="nothing to reuse"):
+        await run(6, "y", reuse=True)
 
 
 def test_another_process_gets_the_same_hashes(hashed, tmp_path):

@@ -43,6 +43,18 @@ _DATA_FILE = re.compile(
     r"[^\n\0]{0,200}\.(md|j2|jinja2?|ya?ml|toml|txt|jsonl?|[ct]sv|html|xml|sql)"
 )
 _IMPORTED = re.compile(rb"^\s*(?:from|import)\s+\.?(\w+)", re.MULTILINE)
+# The packages in a type's full name, such as `study.cases.case.` in that of Case.
+_OWN_PACKAGES = re.compile(r"(?<=\bturnout\.)(\w+\.)+")
+
+
+@dataclasses.dataclass
+class _Namesake:
+    """A global that is only named like one of Turnout's packages, as `study` often is.
+
+    It decides nothing about a trial. Portable hashes count it, because locks store those.
+    """
+
+    value: object
 
 
 class _Loaded(tuple[object, ...]):
@@ -81,8 +93,10 @@ def _walk(value: object, portable: bool) -> Iterator[tuple[object, str]]:
     stack = [value]
     while stack:
         item = stack.pop()
-        if portable and isinstance(item, _Loaded):
+        if isinstance(item, _Loaded if portable else _Namesake):
             continue
+        if isinstance(item, _Namesake):
+            item = item.value
         if isinstance(item, _SCALARS):
             yield item, ascii(item)
         elif id(item) in seen:
@@ -183,12 +197,14 @@ def _function(fn: FunctionType) -> Iterator[object]:
         yield fn.__qualname__
         return
     yield from (fn.__doc__, fn.__defaults__, fn.__kwdefaults__, _source(code), _code(code))
-    words = sorted({*_words(code), *re.findall(r"\w+", str(fn.__annotations__.values()))})
+    used, types = {*_words(code)}, str(fn.__annotations__.values())
+    words = sorted(used.union(re.findall(r"\w+", types)))
+    used.update(re.findall(r"\w+", _OWN_PACKAGES.sub("", types)))
     folder = Path(code.co_filename).parent
     for word in words:
         if word in fn.__globals__ and not word.startswith("__"):
             found = fn.__globals__[word]
-            yield found
+            yield found if word in used else _Namesake(found)
             if isinstance(found, ModuleType) and _is_users(found):
                 yield [vars(found)[name] for name in words if name in vars(found)]
         elif _PROMPT_FILE.fullmatch(word):
