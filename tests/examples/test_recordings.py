@@ -42,3 +42,10 @@ def test_the_shops_backtest_replays_with_no_key(turnout):
     row = report["designs"][SMOLLM3]
     assert report["source"] == "recorded"
     assert (row["same"], row["different"], row["unanswered"]) == (7, 3, 6)
+
+
+def test_a_study_that_stops_early_counts_only_the_groups_of_which_two_cases_ran(turnout):
+    turnout("init", "shop")
+    command = "compare shop --replay shop/recording.jsonl --stop-early --json"
+    notes = json.loads(turnout(*command.split()).stdout)["notes"]
+    assert "2 cases share a group or an input, so they count as 1 in every interval." in notes

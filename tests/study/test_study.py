@@ -345,6 +345,13 @@ async def test_unknown_fees_are_left_out_and_price_as_says_what_it_did():
     report = await study.run(price_as=paid(name="dear"))
     assert report.designs["a"].cost.model == pytest.approx(0.1)
     assert "at the rates of scripted:dear. That model did not run" in str(report)
+    assert "cache" not in " ".join(report.notes)
+
+
+async def test_price_as_says_how_many_tokens_it_priced_as_cached():
+    model = scripted(reply("yes", usage=Usage(1, 100, cached_tokens=90)))
+    report = await Study({"a": asks}, cases(2), models=[model]).run(price_as=paid())
+    assert "had 90% of the tokens sent in its cache" in " ".join(report.notes)
 
 
 async def test_fixed_overhead_is_what_every_call_repeats():

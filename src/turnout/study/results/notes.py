@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from turnout.economics.intervals import share
@@ -50,6 +51,12 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
             f"Fees are these tokens at the rates of {report.priced_as}. That model did not run: "
             "its answers and its token counts would differ."
         )
+        if cached := sum(trial.usage.cached_tokens for trial in report.trials):
+            sent = sum(trial.usage.input_tokens for trial in report.trials)
+            yield (
+                f"The model that ran had {cached / sent:.0%} of the tokens sent in its cache, and "
+                "those get the rate for cached tokens. Fees would be higher with less caching."
+            )
     if report.traffic:
         yield report.traffic["text"]
     if costs.assumed:
@@ -59,10 +66,11 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
     if unpriced := [n for n, r in rows.items() if r.cost.model is None and r.trials > r.unscored]:
         yield f"Unknown fees are left out of all-in cost, for {', '.join(unpriced)}."
     yield from _blanks(report, evidence)
-    if grouped := [g for case in report.by_case if (g := evidence.groups.get(case.id))]:
+    sizes = Counter(g for case in report.by_case if (g := evidence.groups.get(case.id)))
+    if shared := [size for size in sizes.values() if size > 1]:  # a group's others may not have run
         yield (
-            f"{counted(len(grouped), 'case')} share a group or an input, so they count as "
-            f"{len(set(grouped)):,} in every interval."
+            f"{counted(sum(shared), 'case')} share a group or an input, so they count as "
+            f"{len(shared):,} in every interval."
         )
     yield from _thin(report, evidence)
     if any(trial.judge and any(trial.judge) for trial in report.trials):
