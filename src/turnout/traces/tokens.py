@@ -1,14 +1,13 @@
-"""Tokens and fees of a run: as recorded where they were, otherwise estimated from its text."""
+"""The tokens of a run: as recorded where they were, otherwise estimated from its text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from math import ceil
 
 from pydantic_core import to_json
 
-from turnout.models.prices import Price
 from turnout.runtime.engine.limits import CHARACTERS_PER_TOKEN
-from turnout.traces.trace import Call, Trace, Turn
+from turnout.traces.trace import Trace, Turn
 
 FRAME = 4  # tokens that a provider wraps around each message
 
@@ -17,28 +16,19 @@ Size = tuple[int, int, str]
 """The tokens that one model call was sent, those that it wrote, and the name of its agent."""
 
 
-def text_tokens(text: str) -> int:
-    return -(-len(text) // CHARACTERS_PER_TOKEN)
+def _written(turn: Turn) -> int:
+    """A turn's text, and what the model writes to make its calls."""
+    tokens = FRAME + len(turn.text) // CHARACTERS_PER_TOKEN
+    for call in turn.calls:
+        tokens += FRAME + (len(call.name) + len(repr(call.arguments))) // CHARACTERS_PER_TOKEN
+    return tokens
 
 
-def call_tokens(call: Call) -> int:
-    """What the model writes to make this call."""
-    return FRAME + (len(call.name) + len(repr(call.arguments))) // CHARACTERS_PER_TOKEN
-
-
-def result_tokens(call: Call) -> int:
-    """What this call's result adds to every later request."""
-    return FRAME + len(call.result or "") // CHARACTERS_PER_TOKEN
-
-
-def written_tokens(turn: Turn) -> int:
-    """A turn's text and calls, without their results."""
-    words = FRAME + len(turn.text) // CHARACTERS_PER_TOKEN
-    return words + sum(map(call_tokens, turn.calls)) if turn.calls else words
-
-
-def results_tokens(turn: Turn) -> int:
-    return sum(map(result_tokens, turn.calls)) if turn.calls else 0
+def _results(turn: Turn) -> int:
+    """What the results of a turn's calls add to every later request."""
+    if not turn.calls:
+        return 0
+    return sum(FRAME + len(call.result or "") // CHARACTERS_PER_TOKEN for call in turn.calls)
 
 
 def overhead(trace: Trace) -> int:
@@ -52,9 +42,9 @@ def overhead(trace: Trace) -> int:
             if turn.usage and turn.usage.input_tokens:
                 return max(turn.usage.input_tokens - said, 0)
             break
-        said += written_tokens(turn) + results_tokens(turn)
+        said += _written(turn) + _results(turn)
     schemas = sum(len(t.name) + len(t.description) + len(to_json(t.schema)) for t in trace.tools)
-    return text_tokens(trace.system) + schemas // CHARACTERS_PER_TOKEN
+    return ceil(len(trace.system) / CHARACTERS_PER_TOKEN) + schemas // CHARACTERS_PER_TOKEN
 
 
 def sizes(trace: Trace, fixed: int) -> list[Size]:
@@ -69,27 +59,8 @@ def sizes(trace: Trace, fixed: int) -> list[Size]:
             found.append((context, turn.usage.output_tokens, turn.agent))
         else:
             for earlier in since:
-                context += written_tokens(earlier) + results_tokens(earlier)
-            written, since = written_tokens(turn), []
+                context += _written(earlier) + _results(earlier)
+            written, since = _written(turn), []
             found.append((context, written, turn.agent))
-            context += written + results_tokens(turn)
+            context += written + _results(turn)
     return found
-
-
-def fees(calls: Iterable[Size], *, cached: bool, prices: Price) -> float:
-    """Dollars for a run's calls.
-
-    With caching, a call reads its agent's previous input from the cache and writes what is new.
-    """
-    total = 0.0
-    before: dict[str, int] = {}
-    for sent, written, agent in calls:
-        total += written * prices.output
-        if cached:
-            known = before.get(agent, 0)
-            known = known if known <= sent else 0  # a shorter input is a fresh context
-            total += known * prices.read_rate + (sent - known) * prices.write_rate
-            before[agent] = sent
-        else:
-            total += sent * prices.input
-    return total / 1e6

@@ -106,10 +106,10 @@ def _stage(
     runs = {made[call] for call in calls}
     given = defaultdict(list)
     for call in calls:
-        for name, found in origins.of(call).items():
+        for name, found in origins.found[call].items():
             given[name].append(found)
     sources = {name: _source(use.name, found) for name, found in given.items()}
-    traced = sum(all(f - {use.name} for f in origins.of(c).values()) for c in calls) / len(calls)
+    traced = sum(all(f - {use.name} for f in origins.found[c].values()) for c in calls) / len(calls)
     stage = ToolAdvice(use.name, "keep", _described(sources), weight, traced, sources)
     feeders = {source for source, _ in sources.values()} - {USER, CONSTANT, MODEL}
     if len(runs) < FEWEST_RUNS:

@@ -29,25 +29,22 @@ def choose(
     A set is allowed only if it lowers fees, cached and not, by more than a standard error.
     """
     search = _Search(runs, replayer, cost_weight)
-    chosen: dict[int, Rule] = {}
-    hopes = dict.fromkeys(range(len(families)), math.inf)
     for _ in range(2):  # a second pass, as one rule's reads can make another pay
         changed = False
+        hopes = dict.fromkeys(range(len(families)), math.inf)
         tried: dict[int, Rule | None] = {}
         while hopes:
             family = max(hopes, key=hopes.__getitem__)
             if family in tried:
                 del hopes[family]
-                best = tried[family]
-                if best != chosen.get(family):
-                    chosen = _with(chosen, family, best)
+                if tried[family] != search.chosen.get(family):
+                    search.chosen[family] = tried[family]
                     changed, tried = True, {}
             else:
-                hopes[family], tried[family] = search.best_form(chosen, family, families[family])
+                hopes[family], tried[family] = search.best_form(family, families[family])
         if not changed:
             break
-        hopes = dict.fromkeys(range(len(families)), math.inf)
-    return _ordered(chosen)
+    return _ordered(search.chosen)
 
 
 class _Search:
@@ -57,31 +54,24 @@ class _Search:
         self.runs, self.replayer, self.cost_weight = runs, replayer, cost_weight
         self.before = replayer.bills(runs)
         self.whole = total(self.before)
+        self.chosen: dict[int, Rule | None] = {}  # by family
 
-    def best_form(
-        self, chosen: dict[int, Rule], family: int, forms: Sequence[Rule]
-    ) -> tuple[float, Rule | None]:
+    def best_form(self, family: int, forms: Sequence[Rule]) -> tuple[float, Rule | None]:
         """What this family can add to the rest, and with which rule, if any."""
 
-        def worth(form: Rule | None) -> tuple[float, bool]:
-            return self._worth(_ordered(_with(chosen, family, form)))
+        def rules(form: Rule | None) -> _Rules:
+            return _ordered(self.chosen | {family: form})
 
-        tried = {form: worth(form) for form in (chosen.get(family), None, *forms)}
+        tried = {form: self._worth(rules(form)) for form in (self.chosen.get(family), None, *forms)}
         start = max(forms, key=lambda form: tried[form][0])
         # Trimming a rule cuts its waste, which helps only if its reads remove calls at all.
-        if self._removes_calls(chosen, family, start):
-            tried |= {form: worth(form) for form in _trimmed(start)}
-        now = tried[chosen.get(family)][0]
+        without, within = (total(self.replayer.bills(self.runs, rules(f))) for f in (None, start))
+        if without.model_calls - within.model_calls > WORTH_A_LINE * self.whole.model_calls:
+            tried |= {form: self._worth(rules(form)) for form in _trimmed(start)}
+        now = tried[self.chosen.get(family)][0]
         allowed = [form for form, (_, safe) in tried.items() if safe]
         best = max(allowed, key=lambda form: tried[form][0])
         return tried[best][0] - now, best
-
-    def _removes_calls(self, chosen: dict[int, Rule], family: int, form: Rule) -> bool:
-        without, within = (
-            total(self.replayer.bills(self.runs, _ordered(_with(chosen, family, rule))))
-            for rule in (None, form)
-        )
-        return without.model_calls - within.model_calls > WORTH_A_LINE * self.whole.model_calls
 
     def _worth(self, rules: _Rules) -> tuple[float, bool]:
         if not rules:
@@ -119,10 +109,5 @@ def _lines(rule: Rule) -> float:
     return 1 + (sum(map(bool, conditions)) + len(rule.once_said)) / 2
 
 
-def _with(chosen: dict[int, Rule], family: int, form: Rule | None) -> dict[int, Rule]:
-    rest = {other: rule for other, rule in chosen.items() if other != family}
-    return rest if form is None else rest | {family: form}
-
-
-def _ordered(chosen: dict[int, Rule]) -> _Rules:
-    return tuple(sorted(chosen.values(), key=repr))
+def _ordered(chosen: dict[int, Rule | None]) -> _Rules:
+    return tuple(sorted(filter(None, chosen.values()), key=repr))

@@ -59,12 +59,10 @@ def emit(
         ]
         blocks.append(f"RULES = [\n{''.join(rules)}]")
     names: set[str] = set()
-    functions = [
-        _unique("_then_".join(path.tools[:1] + path.tools[1:][-1:]), names) for path in plan.paths
-    ]
-    blocks += [
-        "\n".join(_path(path, name)) for path, name in zip(plan.paths, functions, strict=True)
-    ]
+    functions = []
+    for path in plan.paths:
+        functions.append(_unique("_then_".join(path.tools[:1] + path.tools[1:][-1:]), names))
+        blocks.append("\n".join(_path(path, functions[-1])))
     agent = "agent.replace(read_ahead=RULES)" if plan.rules else "agent"
     if plan.paths:
         given = [agent, *functions, f"falls_back={round(falls_back, 2)}"]

@@ -10,9 +10,8 @@ from turnout.economics.intervals import rate
 from turnout.models.messages import Json
 from turnout.runtime.read_ahead import Rule
 from turnout.traces.compile.path import Fit, Path, walk
-from turnout.traces.compile.replay import NOTE, Bill, Replayer, bill, total
+from turnout.traces.compile.replay import NOTE, Bill, Replay, Replayer, Sizes, bill, total
 from turnout.traces.origins.runs import AgentRun, ChosenCall, count_cases, tokens
-from turnout.traces.tokens import Size
 
 _QUESTION = 120  # tokens that ask the model whether to make a call, with the answer's schema
 
@@ -38,15 +37,6 @@ class Replayed(NamedTuple):
     tools: list[str] | None = None  # of the path that took it
 
 
-class _Tried(NamedTuple):
-    """What came of trying each path in turn."""
-
-    fit: Fit
-    path: Path | None
-    found: list[ChosenCall]
-    questions: list[Size]
-
-
 def replayed(plan: Plan, run: AgentRun, replayer: Replayer) -> Replayed:
     """A run on which a path departs from the agent is credited with no saving."""
     [before] = replayer.bills([run])
@@ -54,33 +44,38 @@ def replayed(plan: Plan, run: AgentRun, replayer: Replayer) -> Replayed:
     used = sum(call in run.calls for call in found)
     if path is None:
         spent = bill(questions, replayer.prices, used, len(found) - used)
-        agent = replayer.replay(_remainder(run, found), plan.rules)
+        agent = Replay(replayer, _remainder(run, found), plan.rules).bill()
         return Replayed(run, before, total([agent, spent]), fit)
     if fit != "agrees":
         return Replayed(run, before, before, fit, path.tools)
-    answer = _context(run, found, len(questions)), run.steps[-1].tokens, ""
+    answer = _context(run, found, len(questions)), run.steps[-1].tokens
     after = bill([*questions, answer], replayer.prices, used, len(found) - used)
     return Replayed(run, before, after, fit, path.tools)
 
 
 def left_to_agent(paths: Sequence[Path], runs: Sequence[AgentRun]) -> list[AgentRun]:
     """The work that remains for the agent, and so for read-ahead rules."""
-    tries = [(run, _try(paths, run)) for run in runs]
-    return [_remainder(run, tried.found) for run, tried in tries if tried.path is None]
+    left = []
+    for run in runs:
+        _, path, found, _ = _try(paths, run)
+        if path is None:
+            left.append(_remainder(run, found))
+    return left
 
 
-def _try(paths: Sequence[Path], run: AgentRun) -> _Tried:
+def _try(paths: Sequence[Path], run: AgentRun) -> tuple[Fit, Path | None, list[ChosenCall], Sizes]:
+    """Try each path in turn. Gives the one that took the run, and all calls and questions made."""
     found: list[ChosenCall] = []
-    questions: list[Size] = []
+    questions: Sizes = []
     for path in paths:
         fit, made = walk(path, run)
         for stop, call in zip(path.calls, made, strict=False):
             if stop.asks:
-                questions.append((_context(run, found, len(questions) + 1), call.call_tokens, ""))
+                questions.append((_context(run, found, len(questions) + 1), call.call_tokens))
             found += [call] if call not in found else []
         if fit != "falls back":
-            return _Tried(fit, path, found, questions)
-    return _Tried("falls back", None, found, questions)
+            return fit, path, found, questions
+    return "falls back", None, found, questions
 
 
 def _remainder(run: AgentRun, found: Sequence[ChosenCall]) -> AgentRun:
@@ -106,28 +101,19 @@ def _context(run: AgentRun, found: Sequence[ChosenCall], questions: int) -> int:
     return run.overhead + tokens(run.said[0].text) + _size(found) + _QUESTION * questions
 
 
-@dataclass(frozen=True)
 class Savings:
     """Replayed runs, summed. Each saving is a share of what the agent used, net of waste."""
 
-    runs: Sequence[Replayed]
-
-    @property
-    def before(self) -> Bill:
-        return total(run.before for run in self.runs)
-
-    @property
-    def after(self) -> Bill:
-        return total(run.after for run in self.runs)
+    def __init__(self, runs: Sequence[Replayed] = ()) -> None:
+        self.runs = runs
+        self.before = total(run.before for run in runs)
+        self.after = total(run.after for run in runs)
+        # The share of runs that no path takes.
+        self.falls_back = sum(run.fit == "falls back" for run in runs) / max(len(runs), 1)
 
     def saved(self, what: str) -> float:
         before = getattr(self.before, what)
         return float(1 - getattr(self.after, what) / before) if before else 0.0
-
-    @property
-    def falls_back(self) -> float:
-        """The share of runs that no path takes."""
-        return sum(run.fit == "falls back" for run in self.runs) / max(len(self.runs), 1)
 
     def to_json(self) -> Json:
         taken = [run for run in self.runs if run.fit != "falls back"]

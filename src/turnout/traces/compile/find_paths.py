@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from turnout.runtime.guards import distinct
-from turnout.runtime.sources import Constant, Field
+from turnout.runtime.sources import Argument, Constant, Field
 from turnout.traces.compile.learn_guards import with_guards
 from turnout.traces.compile.path import (
     REQUEST,
@@ -108,11 +108,10 @@ def _origin(step: int, name: str, group: _Group, origins: Origins) -> Origin | N
     for run, calls in group.items():
         for earlier in range(REQUEST, step):
             seen = seen_at(earlier, run, calls)
-            if earlier == REQUEST:
-                sources = origins.in_text(seen, tool, name, values[run])
-            else:
-                sources = origins.in_result(calls[earlier], tool, name, values[run])
-            for source in sources:
+            holder = seen if earlier == REQUEST else calls[earlier]
+            for source in origins.sources(holder, tool, name, values[run]):
+                if isinstance(source, Argument):  # that argument has an origin of its own
+                    continue
                 if len(distinct(source, seen)) == 1:
                     explains[Origin(source, earlier)].add(run)
                 else:

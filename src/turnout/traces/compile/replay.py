@@ -10,9 +10,10 @@ from typing import NamedTuple
 from turnout.models.prices import Price
 from turnout.runtime.read_ahead import Key, ReadAhead, Rule
 from turnout.traces.origins.runs import AgentRun, ChosenCall
-from turnout.traces.tokens import Size, fees
 
 NOTE = 30  # tokens around each batch of results that code hands to the model
+
+Sizes = list[tuple[int, int]]  # the tokens that each model call is sent, and those that it writes
 
 
 class Bill(NamedTuple):
@@ -31,10 +32,18 @@ def total(bills: Iterable[Bill]) -> Bill:
     return Bill(*map(sum, zip(*bills, strict=True)))
 
 
-def bill(sizes: Sequence[Size], prices: Price, used: int = 0, wasted: int = 0) -> Bill:
-    sent, written = sum(tokens for tokens, _, _ in sizes), sum(tokens for _, tokens, _ in sizes)
-    cached, uncached = (fees(sizes, cached=cache, prices=prices) for cache in (True, False))
-    return Bill(len(sizes), sent, written, cached, uncached, used, wasted)
+def bill(sizes: Sizes, prices: Price, used: int = 0, wasted: int = 0) -> Bill:
+    """With caching, a call reads the previous input from the cache and writes what is new."""
+    cached = uncached = 0.0
+    before = 0
+    for sent, written in sizes:
+        known = before if before <= sent else 0  # a shorter input is a fresh context
+        reading = known * prices.read_rate + (sent - known) * prices.write_rate
+        cached = cached + written * prices.output + reading
+        uncached = uncached + written * prices.output + sent * prices.input
+        before = sent
+    sent, written = sum(tokens for tokens, _ in sizes), sum(tokens for _, tokens in sizes)
+    return Bill(len(sizes), sent, written, cached / 1e6, uncached / 1e6, used, wasted)
 
 
 class Replayer:
@@ -56,7 +65,7 @@ class Replayer:
         known = self._bills[tuple(rules)]
         for run in runs:
             if run not in known:
-                known[run] = self.replay(run, rules)
+                known[run] = Replay(self, run, rules).bill()
         return [known[run] for run in runs]
 
     def stand_in(self, key: Key) -> ChosenCall:
@@ -64,40 +73,42 @@ class Replayer:
         answers = self._answers[key[0]]
         return answers[zlib.crc32(key[1].encode()) % len(answers)]
 
-    def replay(self, run: AgentRun, rules: Sequence[Rule]) -> Bill:
-        ahead = _Ahead(self, run, ReadAhead(rules, self.tools))
-        context, sizes = run.overhead, []
-        for step in run.steps:
-            if step.message:
-                ahead.rules.heard(step.message)
-                ahead.facts.append(step.message.text)
-                context += step.tokens
-                continue
-            context += ahead.read()
-            calls = [call for call in step.calls if not ahead.answers(call)]
-            if step.calls and not calls:
-                continue
-            written = step.tokens + sum(call.call_tokens for call in calls)
-            sizes.append((context, written, ""))
-            context += written
-            for call in calls:
-                context += call.result_tokens
-                ahead.saw(call)
-        return bill(sizes, self.prices, ahead.used, ahead.made - ahead.used)
 
+class Replay:
+    """One run under some rules, with the reads that they make."""
 
-class _Ahead:
-    """The reads that rules make during one replay."""
-
-    def __init__(self, replayer: Replayer, run: AgentRun, rules: ReadAhead) -> None:
-        self.replayer, self.rules, self.known = replayer, rules, run.known
+    def __init__(self, replayer: Replayer, run: AgentRun, rules: Sequence[Rule]) -> None:
+        self.replayer, self.run, self.rules = replayer, run, ReadAhead(rules, replayer.tools)
         self.own = {call.key: call for call in reversed(run.calls)}
         self.held: set[Key] = set()
         self.made = self.used = 0
         self.guesses: list[ChosenCall] = []
         self.facts: list[str] = []
 
-    def read(self) -> int:
+    def bill(self) -> Bill:
+        context, sizes = self.run.overhead, []
+        for step in self.run.steps:
+            if step.message:
+                self.rules.heard(step.message)
+                self.facts.append(step.message.text)
+                context += step.tokens
+                continue
+            context += self._read()
+            calls = [call for call in step.calls if not self._answers(call)]
+            if step.calls and not calls:
+                continue
+            written = step.tokens + sum(call.call_tokens for call in calls)
+            sizes.append((context, written))
+            context += written
+            for call in calls:
+                context += call.result_tokens
+                if call.writes:
+                    self.held.clear()
+                self.facts.append(call.text)
+                self.rules.answered(call.key, call.seen if call.ok else None)
+        return bill(sizes, self.replayer.prices, self.used, self.made - self.used)
+
+    def _read(self) -> int:
         """Make the reads that are due, and return the tokens that they add."""
         added = 0
         while batch := self.rules.next():
@@ -105,7 +116,7 @@ class _Ahead:
                 self.made += 1
                 call = self.own.get(read.key)
                 if call is None:
-                    call = self.known.get(read.key) or self.replayer.stand_in(read.key)
+                    call = self.run.known.get(read.key) or self.replayer.stand_in(read.key)
                     self.guesses.append(call)
                 elif not call.ok:
                     continue
@@ -116,18 +127,12 @@ class _Ahead:
                 self.rules.answered(read.key, call.seen)
         return added + NOTE if added else 0
 
-    def answers(self, call: ChosenCall) -> bool:
+    def _answers(self, call: ChosenCall) -> bool:
         if call.key not in self.held:
             return False
         self.held.remove(call.key)
         self.used += 1
         return True
-
-    def saw(self, call: ChosenCall) -> None:
-        if call.writes:
-            self.held.clear()
-        self.facts.append(call.text)
-        self.rules.answered(call.key, call.seen if call.ok else None)
 
     def _founded(self, values: Iterable[object]) -> bool:
         """A read that only a stand-in's result led to is luck, and earns nothing."""

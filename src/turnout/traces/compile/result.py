@@ -41,7 +41,7 @@ class Compilation:
     held_back: int = 0
     learned_from: list[str] = field(default_factory=list)
     plan: Plan = field(default_factory=Plan)
-    held_out: Savings = field(default_factory=lambda: Savings([]))
+    held_out: Savings = field(default_factory=Savings)
     calls_saved: list[float] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     assumed_reads: list[str] = field(default_factory=list)

@@ -22,16 +22,16 @@ def tokens(text: str) -> int:
     return FRAME + len(_PIECE.findall(text))
 
 
-@dataclass(eq=False)
 class ChosenCall:
     """One call that the model chose."""
 
-    tool: str
-    seen: Seen
-    text: str
-    key: Key
-    writes: bool
-    ok: bool
+    def __init__(self, call: Call, reads: bool) -> None:
+        self.tool, self.text = call.name, call.result or ""
+        self.seen = Seen(parsed(self.text), call.arguments)
+        self.key = call_key(call.name, call.arguments)
+        # A subagent's call is no cheap look-up, so it is never made on a guess either.
+        self.writes = call.delegates or not reads
+        self.ok = not call.error and call.result is not None
 
     @cached_property
     def call_tokens(self) -> int:
@@ -114,7 +114,7 @@ def _run(trace: Trace, agent: str, is_read: Callable[[Call], bool], tools: int) 
             steps.append(_message(turn.text))
         elif is_own:
             steps += [] if turn.brief is None else [_message(turn.brief)]
-            calls = [_tool_call(call, is_read) for call in turn.calls]
+            calls = [ChosenCall(call, is_read(call)) for call in turn.calls]
             steps.append(AgentStep(None, tokens(turn.text), calls))
     in_view = briefed or sum(len(turn.calls) for turn in own) == len(trace.calls)
     one_request = sum(step.message is not None for step in steps) == 1
@@ -138,17 +138,3 @@ def _overhead(trace: Trace, first: Turn, tools: int) -> int:
     if first.brief is not None:
         trace = Trace("", [Turn("user", first.brief), first], trace.system, trace.tools)
     return overhead(trace) + (0 if counted else _SCHEMA * tools)
-
-
-def _tool_call(call: Call, is_read: Callable[[Call], bool]) -> ChosenCall:
-    key = call_key(call.name, call.arguments)
-    text = call.result or ""
-    return ChosenCall(
-        call.name,
-        Seen(parsed(text), call.arguments),
-        text,
-        key,
-        # A subagent's call is no cheap look-up, so it is never made on a guess either.
-        writes=call.delegates or not is_read(call),
-        ok=not call.error and call.result is not None,
-    )

@@ -64,10 +64,6 @@ class Origins:
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self._runs, self._private(self._runs))
 
-    def of(self, call: ChosenCall) -> dict[str, set[str]]:
-        """For each argument, where code could have found it: tools' names, USER or CONSTANT."""
-        return self._found[call]
-
     def ceiling(self) -> float:
         """The share of model calls that code could make needless, by rules or by whole paths."""
         needless = total = 0
@@ -77,12 +73,13 @@ class Origins:
             for step in steps:
                 # A whole path also leaves out the calls that failed, and the answers but the last.
                 calls = [call for call in step.calls if call.ok or not run.answered]
-                traced = all(c.ok and not c.writes and all(self.of(c).values()) for c in calls)
+                traced = all(c.ok and not c.writes and all(self.found[c].values()) for c in calls)
                 needless += traced and bool(step.calls or (run.answered and step is not steps[-1]))
         return needless / max(total, 1)
 
     @cached_property
-    def _found(self) -> dict[ChosenCall, dict[str, set[str]]]:
+    def found(self) -> dict[ChosenCall, dict[str, set[str]]]:
+        """Where code could have found each call's arguments: tools' names, USER or CONSTANT."""
         found = {}
         for run in self._runs:
             earlier: deque[ChosenCall | Seen] = deque(maxlen=LOOK_BACK)
@@ -110,11 +107,15 @@ class Origins:
     def sources(self, earlier: ChosenCall | Seen, tool: str, name: str, value: Any) -> list[Source]:
         """The ways to get an argument's value from an earlier message or call."""
         if isinstance(earlier, Seen):
-            return [*self.in_text(earlier, tool, name, value)]
+            return self._in_text(earlier, tool, name, value)
+        if not isinstance(value, dict | list):
+            if fields := self.leaves(earlier).get(comparable(value)):
+                return [*fields]
+            is_text = isinstance(earlier.seen.value, str)
+            if is_text and (found := self._in_text(earlier.seen, tool, name, value)):
+                return found
         given = earlier.seen.arguments.items()
-        return [*self.in_result(earlier, tool, name, value)] or [
-            Argument(other) for other, held in given if held == value and is_name(other)
-        ]
+        return [Argument(other) for other, held in given if held == value and is_name(other)]
 
     def leaves(self, call: ChosenCall) -> dict[Any, list[Field]]:
         """Each plain value in a call's result, with the fields that hold it."""
@@ -125,19 +126,8 @@ class Origins:
             self._leaves[call] = {v: [*map(self._field, paths)] for v, paths in found.items()}
         return self._leaves[call]
 
-    def in_result(
-        self, earlier: ChosenCall, tool: str, name: str, value: Any
-    ) -> list[Field | Match]:
-        """The sources that give this argument's value from an earlier call's result."""
-        if isinstance(value, dict | list):
-            return []
-        if found := self.leaves(earlier).get(comparable(value)):
-            return list(found)
-        is_text = isinstance(earlier.seen.value, str)
-        return self.in_text(earlier.seen, tool, name, value) if is_text else []
-
-    def in_text(self, text: Seen, tool: str, name: str, value: Any) -> list[Field | Match]:
-        """The same for a message, which may be JSON, or for a result in prose."""
+    def _in_text(self, text: Seen, tool: str, name: str, value: Any) -> list[Source]:
+        """The sources that give a value from a message, which may be JSON, or a result in prose."""
         if isinstance(text.value, dict) and value is not None and not isinstance(value, bool):
             keys = [k for k, held in text.value.items() if held == value and is_name(k)]
             if keys:
