@@ -4,23 +4,82 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 from turnout.economics.costs import Costs
 from turnout.economics.intervals import pass_k
+from turnout.economics.verdict import Verdict
+from turnout.models.messages import Json
 from turnout.models.prices import Price
-from turnout.traces.analysis.limits import LimitTally
-from turnout.traces.analysis.outcomes import compare, grades, name_cases, outcomes
-from turnout.traces.analysis.paths import paths
-from turnout.traces.analysis.result import Analysis
+from turnout.traces.analysis.limits import LimitTally, Loops
+from turnout.traces.analysis.outcomes import (
+    Gap,
+    Outcomes,
+    RunSet,
+    compare,
+    grades,
+    name_cases,
+    outcomes,
+)
+from turnout.traces.analysis.paths import Paths, paths
 from turnout.traces.analysis.runs import measure
-from turnout.traces.analysis.spend import Growth, cost
-from turnout.traces.analysis.stages import advise
-from turnout.traces.analysis.tools import Kind, ToolTally
+from turnout.traces.analysis.spend import FeeSpread, Growth, Tokens, cost
+from turnout.traces.analysis.stages import Advice, advise
+from turnout.traces.analysis.tools import Kind, ToolErrors, ToolTally, ToolUse, Writes
 from turnout.traces.effects import is_read, require_known
 from turnout.traces.origins.sample import Sampler
-from turnout.traces.read import Source, read_traces
+from turnout.traces.read import Problem, Source, read_traces
 from turnout.traces.trace import Call
+
+
+@dataclass(repr=False)
+class Analysis:
+    """What `analyze` found.
+
+    Attributes:
+        pass_k: From k=1. Empty where no run is graded.
+        formats: The runs read in each format.
+        models: The runs in which each model spoke, where the recording names it.
+        replayed: Trials whose replies were played back from a recording.
+        unread: Records that could not be read. `problems` locates the first twenty.
+        duplicates: Files and records that came twice and were counted once.
+        left_out: A journal's runs that are not counted, by the reason.
+        sets: Each design, or each file or folder named, where there are several.
+        costs: The prices of a hand-off and of a wrong reply that the verdict used.
+    """
+
+    runs: int
+    cases: int
+    model_calls: int
+    tool_calls: int
+    tool_errors: int
+    pass_k: list[float]
+    formats: dict[str, int]
+    models: dict[str, int]
+    replayed: int
+    unread: int
+    problems: list[Problem]
+    duplicates: int
+    left_out: dict[str, int]
+    outcomes: Outcomes
+    paths: Paths
+    tools: list[ToolUse]
+    errors: ToolErrors
+    loops: Loops
+    writes: Writes
+    tokens: Tokens
+    cost: FeeSpread
+    sets: list[RunSet]
+    verdict: Verdict | None
+    gap: Gap | None
+    costs: Json
+    advice: Advice
+
+    def to_json(self) -> Json:
+        return asdict(self) | {"verdict": self.verdict and self.verdict.to_json()}
+
+    def __repr__(self) -> str:
+        return f"<Analysis of {self.runs:,} runs. {self.advice.headline}>"
 
 
 def analyze(

@@ -97,12 +97,9 @@ class LimitTally:
 
 def _may_loop(trace: Trace) -> bool:
     """A quick test, which spares most runs the guard."""
-    names, errors = [], 0
-    for turn in trace.turns:
-        for call in turn.calls:
-            names.append(call.name)
-            errors += call.error
-    return errors >= TOOL_FAILURES or len(names) - len(set(names)) >= REPEATS
+    calls = trace.calls
+    repeats = len(calls) - len({call.name for call in calls})
+    return repeats >= REPEATS or sum([call.error for call in calls]) >= TOOL_FAILURES
 
 
 def _stretches(trace: Trace) -> list[list[tuple[int, Turn]]]:

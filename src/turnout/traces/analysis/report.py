@@ -21,7 +21,7 @@ from turnout.reporting.document import (
 from turnout.reporting.figures import Axis, Line, Lines
 from turnout.runtime.engine.limits import CHARACTERS_PER_TOKEN
 from turnout.text import counted, dollars, one_line, sentences
-from turnout.traces.analysis.result import Analysis
+from turnout.traces.analysis.analyzer import Analysis
 from turnout.traces.analysis.runs import share
 
 _LIMITS = {
