@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from pydantic_core import from_json
 
+from turnout.traces.readers.fields import reason
 from turnout.traces.readers.format import Complain
 
 MAX_VALUE = 256 * 2**20  # characters in one JSON value; a list at the top counts item by item
@@ -149,10 +150,8 @@ class _Scanner:
                 return value
 
     def _explain(self, error: Exception) -> str:
-        if isinstance(error, RecursionError):
-            return "JSON is nested too deeply"
         if not isinstance(error, json.JSONDecodeError):
-            return str(error)[:80]
+            return reason(error)[:80]
         if error.pos == self.at:
             return "not JSON"
         line = self.line + self.text.count("\n", self.at, error.pos)

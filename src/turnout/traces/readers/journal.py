@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from turnout.economics.costs import Costs
 from turnout.journal import grades
@@ -20,15 +21,6 @@ from turnout.traces.trace import Call, Trace, Turn
 
 _PAGE = 200
 _NOTHING = Opened(kind="")
-
-
-class _Trial(NamedTuple):
-    """A trial as its study stored it."""
-
-    record: Json
-    study: str
-    report: Json  # empty until the study has ended
-    regression: bool
 
 
 def read(location: str, leave_out: Callable[[str], None], regrade: bool) -> Iterator[Trace]:
@@ -53,14 +45,11 @@ def read(location: str, leave_out: Callable[[str], None], regrade: bool) -> Iter
     async def load(runs: list[RunRecord]) -> list[Stored]:
         return [await journal.reload(run) for run in runs if wanted(run)]
 
-    async def given(runs: list[RunRecord]) -> dict[grades.Subject, grades.Grade]:
-        subjects = [grades.Subject(run.number) for run in runs]
-        return await journal.read(lambda tx: grades.standing(tx, subjects))
-
     before = None
     while page := run_sync(journal.runs(trials=True, before=before, limit=_PAGE)):
         before = page[-1].number
-        later = run_sync(given(page)) if regrade else {}
+        standing = partial(grades.standing, subjects=[grades.Subject(run.number) for run in page])
+        later = run_sync(journal.read(standing)) if regrade else {}
         for stored in run_sync(load(page)):
             trace = _trace(stored, f"{journal.location} run {stored.record.id}")
             if stored.record.space:
@@ -70,7 +59,7 @@ def read(location: str, leave_out: Callable[[str], None], regrade: bool) -> Iter
             yield trace
 
 
-async def _trials(journal: Journal) -> tuple[dict[str, _Trial], set[str]]:
+async def _trials(journal: Journal) -> tuple[dict[str, Json], set[str]]:
     """Each design's trials from its study's last finished run, and the ids of the others.
 
     Earlier ones ran other code, or replayed the same recording: neither is a further trial.
@@ -79,25 +68,25 @@ async def _trials(journal: Journal) -> tuple[dict[str, _Trial], set[str]]:
     latest: dict[tuple[str, str], str] = {}
     kept, earlier = {}, set()
     for study, state in sorted(studies, key=lambda pair: not pair[1].get("finished")):
-        report = state.get("report") or {}
+        report = state.get("report") or {}  # empty until the study has ended
+        about = {"study": study["name"], "report": report}
         failures = {case["id"] for case in report.get("by_case", ()) if case["regression"]}
         for trial in (await journal.studies.trials(study["id"])).values():
             if latest.setdefault((study["name"], trial["row"]), study["id"]) == study["id"]:
-                kept[trial["run"]] = _Trial(trial, study["name"], report, trial["case"] in failures)
+                kept[trial["run"]] = trial | about | {"regression": trial["case"] in failures}
             else:
                 earlier.add(trial["run"])
     return kept, earlier
 
 
-def _grade(trace: Trace, trial: _Trial) -> None:
-    record = trial.record
-    trace.design, trace.case, trace.task = record["row"], record["case"], trial.study
-    trace.outcome = record["outcome"]
-    trace.passed = None if trace.outcome == "unscored" else record["passed"]
-    trace.cost = record["usage"]["cost"]
-    trace.approvals, trace.harmed = record["approvals"], record["harmed"]
-    trace.regression, trace.replayed = trial.regression, trial.report.get("source") == "recorded"
-    if prices := trial.report.get("costs"):
+def _grade(trace: Trace, trial: Json) -> None:
+    trace.design, trace.case, trace.task = trial["row"], trial["case"], trial["study"]
+    trace.outcome, trace.regression = trial["outcome"], trial["regression"]
+    trace.passed = None if trace.outcome == "unscored" else trial["passed"]
+    trace.cost = trial["usage"]["cost"]
+    trace.approvals, trace.harmed = trial["approvals"], trial["harmed"]
+    trace.replayed = trial["report"].get("source") == "recorded"
+    if prices := trial["report"].get("costs"):
         trace.costs = Costs(**prices)
 
 

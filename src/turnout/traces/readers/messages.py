@@ -14,7 +14,7 @@ from typing import Any
 from turnout.models.messages import Json, Usage
 from turnout.traces.readers import fields
 from turnout.traces.readers.fields import Used, decoded, first, listed, mapping, text
-from turnout.traces.trace import Call, Turn
+from turnout.traces.trace import Call, Trace, Turn
 
 Asked = tuple[str, str, Json]  # a call's id, tool and arguments
 UNIQUE_ID = 20  # a call id this long was made by a provider, and names one call
@@ -318,6 +318,11 @@ class Transcript:
             self.turns.append(Turn("user", said.text, []))
         elif role == "system" and not (self.turns and self.system):
             self.system = f"{self.system}\n\n{said.text}" if self.system else said.text
+
+    def trace(self, id: str, format: str, labels: Json) -> Trace:
+        """The run so far, with the case and the grade that its record's labels give."""
+        case, passed = fields.case(labels) or None, fields.grade(labels)
+        return Trace(id, self.turns, self.system, case=case, passed=passed, format=format)
 
     def answer(self, said: Said) -> bool:
         for place, call in enumerate(self._open):

@@ -102,15 +102,13 @@ class Spans:
 
     def _note_start(self, trace: str, parts: list[Span]) -> None:
         spans = _gathered(parts).values()
+        self._follows.pop(trace, None)
         try:
             calls = _requests(spans)
-            mark = continued(_case(spans), calls[0].input) if calls else None
+            if calls and (mark := continued(_case(spans), calls[0].input)):
+                self._follows[trace] = mark
         except MISSHAPEN:  # it is reported when the trace is built
-            mark = None
-        if mark:
-            self._follows[trace] = mark
-        else:
-            self._follows.pop(trace, None)
+            pass
 
     def runs(self) -> Iterator[tuple[str, Callable[[], Trace | None]]]:
         """Each run's place, and a function that builds it, or finds no call in it."""

@@ -52,15 +52,7 @@ def read(records: list[Json]) -> Trace | None:
             transcript.add(Said("system", text(message["instructions"])))
         for said in _reply(message) if message["kind"] == "response" else _request(message):
             transcript.add(said)
-    labels = fields.labels(records[-1])
-    return Trace(
-        "",
-        transcript.turns,
-        transcript.system,
-        case=fields.case(labels) or None,
-        passed=fields.grade(labels),
-        format="pydantic-ai",
-    )
+    return transcript.trace("", "pydantic-ai", fields.labels(records[-1]))
 
 
 def _identity(message: Json) -> object:

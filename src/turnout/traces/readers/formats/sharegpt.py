@@ -31,15 +31,10 @@ def read(record: Json) -> Trace:
         waiting = len(said[-1].get("tool_calls") or ())
         said += [message] if "role" in message else _messages(message, waiting)
     transcript, labels = messages.Transcript(messages.read_all(said)), fields.labels(record)
-    return Trace(
-        fields.conversation(labels) or label(record.get("id")),
-        transcript.turns,
-        transcript.system,
-        fields.schemas(record.get("tools")),
-        case=fields.case(labels) or None,
-        passed=fields.grade(labels),
-        format="sharegpt",
-    )
+    id = fields.conversation(labels) or label(record.get("id"))
+    trace = transcript.trace(id, "sharegpt", labels)
+    trace.tools = fields.schemas(record.get("tools"))
+    return trace
 
 
 def _messages(message: Json, waiting: int) -> Iterator[Json]:
