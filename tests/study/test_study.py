@@ -31,7 +31,7 @@ from turnout.reporting.terminal import render
 from turnout.study.customer import Customer
 from turnout.study.results.report import Report
 from turnout.study.results.sections import document
-from turnout.study.side_calls import Caller, side_call
+from turnout.study.side_calls import side_call
 from turnout.study.trials.forecast import Watch
 from turnout.testing import ScriptedModel, call, reply
 
@@ -391,15 +391,14 @@ async def test_the_report_says_that_gates_do_not_cover_an_outside_design():
     assert warned == ["theirs"] and report.designs["theirs"].correct == 1
 
 
-async def test_a_judge_s_fees_and_note_are_kept_apart_from_the_design_s():
+async def test_a_judge_s_fees_are_kept_apart_from_the_design_s():
     async def grade(case, result):
-        ruled = await side_call(Agent("Judge."), result.output, Caller("judge", "It is unchecked."))
+        ruled = await side_call(Agent("Judge.", name="judge"), result.output)
         return ruled.output == "yes"
 
     report = await Study({"a": asks}, cases(2), grade, models=[paid()], repeats=1).run()
     cost = report.designs["a"].cost
     assert (cost.all_in, cost.aside) == pytest.approx((0.1, 0.1))
-    assert report.notes.count("It is unchecked.") == 1
 
 
 @tool.read

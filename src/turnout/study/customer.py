@@ -12,7 +12,7 @@ from turnout.models.model import ModelLike
 from turnout.runtime.agents.agent import Agent
 from turnout.runtime.engine.run import Exchange
 from turnout.study.cases.case import Case
-from turnout.study.side_calls import Caller, side_call
+from turnout.study.side_calls import side_call
 
 _ROLE = """You play a customer who is writing to a business. Below is what you know and want.
 Write the customer's next message, briefly and in the first person. Give a fact only when it is
@@ -47,7 +47,7 @@ class Customer:
             return None
         so_far = [{"customer": turn.input, "business": turn.output} for turn in exchanges]
         player = Agent(_ROLE + script, output=Turn, name="customer")
-        result = await side_call(player, so_far, Caller("customer"), self.model)
+        result = await side_call(player, so_far, self.model)
         if result.output is None:
             raise RuntimeError(f"its run {result.id} gave no message: {result.reason}")
         return None if result.output.finished else result.output.message.strip() or None

@@ -22,9 +22,9 @@ from turnout.runtime.agents.agent import Agent
 from turnout.runtime.engine.values import as_text
 from turnout.study.cases.case import Case
 from turnout.study.cases.tables import PathLike, read_table
-from turnout.study.side_calls import Caller, side_call
+from turnout.study.side_calls import side_call
 from turnout.study.trials.batch import Batch, BatchOptions, run_batch
-from turnout.study.trials.trial import Trial
+from turnout.study.trials.trial import Trial, current_trial
 from turnout.study.versions.fingerprint import fingerprint
 from turnout.study.versions.records import behaviour, read_stored, write_stored
 from turnout.text import counted
@@ -178,8 +178,12 @@ class Judge:
         question = _question(case.input, result.output, case.expected)
         score = self.score()
         note = score.text if score else self.note()
-        caller = Caller("judge", note, _counts(score), (str(self._file), self._key))
-        ruled = await side_call(self._agent, question, caller, self.model)
+        if trial := current_trial.get():
+            trial.judged_by(_counts(score))
+            trial.judges[self._key] = [str(self._file), note]
+            if note not in trial.notes:
+                trial.notes.append(note)
+        ruled = await side_call(self._agent, question, self.model)
         if ruled.output is None:
             raise RuntimeError(f"its judge gave no ruling in run {ruled.id}: {ruled.reason}")
         return bool(ruled.output.passes)

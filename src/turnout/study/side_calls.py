@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from turnout.errors import TurnoutError
@@ -15,22 +14,6 @@ from turnout.runtime.runs.design import Design
 from turnout.runtime.runs.start import start
 
 
-@dataclass(frozen=True)
-class Caller:
-    """Who makes a side call.
-
-    Attributes:
-        note: The report shows it once.
-        check: A judge's counts, as in `Trial.judge`.
-        kept_in: The file that holds a judge's check, and its key there.
-    """
-
-    role: str
-    note: str = ""
-    check: list[int] | None = None
-    kept_in: tuple[str, str] | None = None
-
-
 class ProviderFailed(TurnoutError):
     """A side call's provider was down or rejected the request. `cause` says which."""
 
@@ -39,21 +22,19 @@ class ProviderFailed(TurnoutError):
         self.cause = result.cause
 
 
-# Set while a trial runs, to the function that gives a side call its options.
-side_options: ContextVar[Callable[[Caller], Options] | None] = ContextVar("side", default=None)
+# Set while a trial runs, to the function that gives a side call its options, by its name.
+side_options: ContextVar[Callable[[str], Options] | None] = ContextVar("side", default=None)
 
 
-async def side_call(
-    design: Design[Any], input: Any, caller: Caller, model: ModelLike | None = None
-) -> Result[Any]:
+async def side_call(design: Design[Any], input: Any, model: ModelLike | None = None) -> Result[Any]:
     """Run a design under the current trial's recording and spending cap, with its fees apart.
 
     With no `model` it uses the trial's. Outside a study it is an ordinary run.
     """
     in_trial = side_options.get()
-    options = in_trial(caller) if in_trial else Options()
+    options = in_trial(design.name) if in_trial else Options()
     options.model = model or options.model
     result = await start(design, input, options)
     if result.cause in ("provider_down", "request_rejected"):
-        raise ProviderFailed(caller.role, result)
+        raise ProviderFailed(design.name, result)
     return result

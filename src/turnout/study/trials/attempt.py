@@ -36,10 +36,10 @@ from turnout.study.cases.chat import as_conversation, has_others, is_chat
 from turnout.study.cases.rows import tidy
 from turnout.study.customer import Customer
 from turnout.study.definition import Entry, StudyDefinition
-from turnout.study.side_calls import Caller, ProviderFailed, side_options
+from turnout.study.side_calls import ProviderFailed, side_options
 from turnout.study.trials.moves import moves
 from turnout.study.trials.spending import CallLog, CapReached, Resources
-from turnout.study.trials.trial import PREVIEW, Trial, UnscoredBy
+from turnout.study.trials.trial import PREVIEW, Trial, UnscoredBy, current_trial
 
 MOST_EXCHANGES = 50
 _ONLY_THE_CUSTOMER = (
@@ -79,6 +79,7 @@ class Attempt:
         async with AsyncExitStack() as cleanup:
             options = self.options(await self._world(cleanup))
             cleanup.callback(side_options.reset, side_options.set(self._side_options))
+            cleanup.callback(current_trial.reset, current_trial.set(trial))
             # The grader sees the input as it was, whatever the design does to it.
             input = deepcopy(input_for(self.entry.design, case))
             self.result = await start(self.entry.design, input, options)
@@ -112,15 +113,8 @@ class Attempt:
         """`caller` is the design's name, with the role and number of a side call after it."""
         return self.resources.call_log(caller, self.entry.model_name, self.case.id, self.repeat)
 
-    def _side_options(self, caller: Caller) -> Options:
-        trial = self.trial
-        if caller.note and caller.note not in trial.notes:
-            trial.notes.append(caller.note)
-        if caller.check and caller.kept_in:
-            file, key = caller.kept_in
-            trial.judged_by(caller.check)
-            trial.judges[key] = [file, caller.note]
-        name = f"{caller.role}-{len(self.side_logs) + 1}"
+    def _side_options(self, role: str) -> Options:
+        name = f"{role}-{len(self.side_logs) + 1}"
         self.side_logs.append(log := self.call_log(f"{self.entry.design_name}/{name}"))
         id, journal = f"{self.trial.run}-{name}", self.resources.journal
         return Options(id, self.entry.model, journal=journal, space=id, tape=log, writes=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Literal, NamedTuple
@@ -132,6 +133,7 @@ class Trial:
 
 
 _values = attrgetter(*Trial.__slots__)
+current_trial: ContextVar[Trial | None] = ContextVar("trial", default=None)
 
 
 def scores(trials: Iterable[Trial]) -> list[Scored]:
