@@ -9,7 +9,7 @@ from typing import Unpack
 
 from turnout.economics.costs import case_means, mean, number
 from turnout.economics.intervals import Interval
-from turnout.economics.removal import Decision, Removal, removal
+from turnout.economics.removal import Decision, removal
 from turnout.economics.standing import MARGIN
 from turnout.economics.verdict import MOST_UNSCORED
 from turnout.errors import SetupError
@@ -173,19 +173,18 @@ def _effect(evidence: Evidence, trials: Sequence[Trial], step: str, margin: floa
             kept[place] = removed[place] = kept[place]._replace(shared=str(a.repeat))
     pairs = [(a, b) for a, b in every if "unscored" not in (a.outcome, b.outcome)]
     unscored = len(trials) - len(pairs)
-    judged: Removal | None = None
-    if unscored <= MOST_UNSCORED * len(trials):
-        judged = removal(kept, removed, evidence.costs, margin, evidence.traffic)
-    text = judged.text if judged else f"{unscored} of {len(trials)} trials are unscored."
-    if judged and unscored:
-        text += f" That allows for {counted(unscored, 'unscored trial')}."
+    decision: Decision = "undecided"
+    worth, text = None, f"{unscored} of {len(trials)} trials are unscored."
     if crashes := [b for a, b in every if b.crashed and not a.crashed]:
         # A crash is priced as a hand-off, which could pass for a saving.
-        judged = None
         text = (
             f"{counted(len(crashes), 'trial')} crashed without it. A removed step returns its "
             f"first argument, and the code after it must accept that. First: {crashes[0].reason}"
         )
+    elif unscored <= MOST_UNSCORED * len(trials):
+        decision, worth, text = removal(kept, removed, evidence.costs, margin, evidence.traffic)
+        if unscored:
+            text += f" That allows for {counted(unscored, 'unscored trial')}."
 
     def added(name: str) -> float:
         gaps = [(a.case, getattr(a.usage, name) - getattr(b.usage, name)) for a, b in pairs]
@@ -204,8 +203,8 @@ def _effect(evidence: Evidence, trials: Sequence[Trial], step: str, margin: floa
         let_out=outcomes.count(("wrong", "escalated")),
         model_calls=added("model_calls"),
         fees=None if any(t.usage.cost is None for pair in pairs for t in pair) else added("cost"),
-        worth=judged.worth if judged else None,
-        decision=judged.decision if judged else "undecided",
+        worth=worth,
+        decision=decision,
         text=text,
     )
 
