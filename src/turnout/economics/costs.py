@@ -8,10 +8,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from statistics import median
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from turnout.errors import TurnoutError
 
+K = TypeVar("K")
+V = TypeVar("V")
 LARGEST = 1e12
 Outcome = Literal["correct", "escalated", "wrong", "unscored"]
 # With no limit on a run's fees, we allow for a run that costs this many times the average.
@@ -152,15 +154,20 @@ class Costs:
         return self.wrong if self.harm is None else self.harm
 
 
+def by_key(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    """The values of each key in order, from (key, value) pairs."""
+    values = defaultdict(list)
+    for key, value in pairs:
+        values[key].append(value)
+    return dict(values)
+
+
 def case_means(pairs: Iterable[tuple[str, float]]) -> dict[str, float]:
     """Each case's mean, from (case, value) pairs."""
     pairs = list(pairs)
     if len(once := {case: float(value) for case, value in pairs}) == len(pairs):
         return once
-    values: dict[str, list[float]] = defaultdict(list)
-    for case, value in pairs:
-        values[case].append(value)
-    return {case: math.fsum(found) / len(found) for case, found in values.items()}
+    return {case: math.fsum(found) / len(found) for case, found in by_key(pairs).items()}
 
 
 def mean(values: Iterable[float]) -> float:

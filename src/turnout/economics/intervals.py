@@ -15,7 +15,7 @@ from functools import lru_cache
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
-from turnout.economics.costs import case_means, mean
+from turnout.economics.costs import by_key, case_means, mean
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -180,9 +180,7 @@ def corrected_share(flagged: int, total: int, checked: Sequence[tuple[bool, bool
 
 def pass_k(pairs: Iterable[tuple[str, bool]]) -> list[float]:
     """The chance that k trials of a case all pass, from k=1, over the cases with k or more."""
-    trials: dict[str, list[bool]] = defaultdict(list)
-    for case, passed in pairs:
-        trials[case].append(bool(passed))
+    trials = by_key((case, bool(passed)) for case, passed in pairs)
     chances: dict[int, list[float]] = defaultdict(list)
     for results in trials.values():
         chance, passes = 1.0, sum(results)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from turnout.economics.costs import Costs, Scored, mean
+from turnout.economics.costs import Costs, Scored, by_key, mean
 from turnout.errors import TurnoutError
 from turnout.text import counted, dollars
 
@@ -44,7 +43,8 @@ def regression(
     """
     import numpy as np
 
-    old, new = _by_case(before, costs), _by_case(after, costs)
+    old = by_key((trial.case, costs.parts(trial).total) for trial in before)
+    new = by_key((trial.case, costs.parts(trial).total) for trial in after)
     changes = {case: mean(new[case]) - mean(old[case]) for case in sorted(old.keys() & new.keys())}
     if not changes:
         raise TurnoutError(
@@ -74,10 +74,3 @@ def regression(
             f"(p = {p_value:.2g}). More repeats would tell."
         )
     return Regression(material and p_value <= alpha, increase, p_value, len(changes), worse, text)
-
-
-def _by_case(trials: Sequence[Scored], costs: Costs) -> dict[str, list[float]]:
-    totals = defaultdict(list)
-    for trial in trials:
-        totals[trial.case].append(costs.parts(trial).total)
-    return totals

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Unpack
 
-from turnout.economics.costs import case_means, mean, number
+from turnout.economics.costs import by_key, case_means, mean, number
 from turnout.economics.intervals import Interval
 from turnout.economics.removal import Decision, removal
 from turnout.economics.standing import MARGIN
@@ -219,10 +219,8 @@ def _notes(evidence: Evidence, effects: Sequence[Effect], margin: float) -> Iter
         yield f"Worth is reweighted to traffic that is {traffic.share:.0%} off-path."
     if any(effect.fees is None for effect in effects):
         yield "Unknown fees are left out of a step's worth."
-    going: dict[str, list[str]] = {}
-    for effect in effects:
-        if effect.decision in ("remove", "can go") and "+" not in effect.step:
-            going.setdefault(effect.design, []).append(effect.step)
+    removable = (effect for effect in effects if effect.decision in ("remove", "can go"))
+    going = by_key((effect.design, effect.step) for effect in removable if "+" not in effect.step)
     for names in dict.fromkeys("+".join(names) for names in going.values() if names[1:]):
         if all(effect.step != names for effect in effects):
             yield f"Steps can cover for each other. Before removing them all, try --step {names}."

@@ -12,7 +12,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Mapping, 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from turnout.economics.costs import Costs
+from turnout.economics.costs import Costs, by_key
 from turnout.study.trials.moves import Move
 from turnout.study.trials.trial import Trial
 
@@ -114,10 +114,9 @@ def failures(
     rows: Mapping[str, Sequence[Trial]], costs: Costs, needs_person: Container[str]
 ) -> list[Failure]:
     """Every design's groups, the most expensive first. `needs_person` holds ids of cases."""
-    passing: dict[str, list[Trial]] = defaultdict(list)
-    for trial in (trial for trials in rows.values() for trial in trials):
-        if trial.passed and trial.moves:
-            passing[trial.case].append(trial)
+    passing = by_key(
+        (t.case, t) for trials in rows.values() for t in trials if t.passed and t.moves
+    )
     anyones = _routes((trial for passed in passing.values() for trial in passed), needs_person)
     found = [
         failure

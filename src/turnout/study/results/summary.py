@@ -8,7 +8,7 @@ from dataclasses import asdict
 from itertools import accumulate
 from statistics import median
 
-from turnout.economics.costs import Costs, case_means, mean
+from turnout.economics.costs import Costs, by_key, case_means, mean
 from turnout.economics.crossover import crossover
 from turnout.economics.intervals import pass_k, rate
 from turnout.economics.paired import Designs, Sample
@@ -38,10 +38,7 @@ def summarize(evidence: Evidence) -> Report:
     standing = evidence.compared(scored)
     by_case = _by_case(evidence, trials)
     sample = [case for case in by_case if not case.regression]
-    tagged = defaultdict(list)
-    for case in sample:
-        for tag in case.tags:
-            tagged[tag].append(case)
+    tagged = by_key((tag, case) for case in sample for tag in case.tags)
     off_path = evidence.off_path
     on, off = ([case for case in sample if (case.id in off_path) is side] for side in (False, True))
     past = [case for case in by_case if case.regression]
