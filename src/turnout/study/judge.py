@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt, TypeAdapter
 
 from turnout.economics.costs import JudgeCheck, number
 from turnout.economics.intervals import log_choices, share
@@ -117,10 +117,7 @@ class Score(BaseModel):
         return text if self.passed or self.failed else text + self._advice()
 
 
-class _Scores(BaseModel):
-    """The file that keeps the scores of checked judges."""
-
-    judges: dict[str, Score]  # by a hash of the prompt and the model
+_SCORES = TypeAdapter(dict[str, Score])  # of checked judges, by a hash of the prompt and the model
 
 
 @dataclass(frozen=True)
@@ -233,7 +230,7 @@ class Judge:
             unread=len(batch.failures),
             at_least=at_least,
         )
-        write_stored(self._file, _Scores(judges=scores | {self._key: score}))
+        write_stored(self._file, "judges", scores | {self._key: score})
         headline = f"{counted(len(answers), 'known answer')} judged by {batch.source}."
         return Check(headline, score, misses, batch.usage)
 
@@ -291,8 +288,7 @@ def refresh_checks(trials: Iterable[Trial]) -> None:
 
 
 def _read_scores(path: Path) -> dict[str, Score]:
-    stored = read_stored(path, _Scores, _FIX)
-    return stored.judges if stored else {}
+    return read_stored(path, "judges", _SCORES, _FIX) or {}
 
 
 def _counts(score: Score | None) -> list[int]:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from turnout.errors import SetupError
 from turnout.journal.records import Json
@@ -38,10 +39,8 @@ class Version(BaseModel):
         return hashlib.sha256(body.encode()).hexdigest()
 
 
-class Lock(BaseModel):
-    """A study's lock file: its first version, and then each amendment."""
-
-    versions: list[Version] = Field(min_length=1)
+# A study's lock file has its first version, and then each amendment.
+_VERSIONS = TypeAdapter[list[Version]](Annotated[list[Version], Field(min_length=1)])
 
 
 async def lock(
@@ -71,7 +70,7 @@ async def lock(
         )
         version.sha256 = version.sealed(versions[-1].sha256 if versions else "")
         versions.append(version)
-        write_stored(path, Lock(versions=versions))
+        write_stored(path, "versions", versions)
     return _status(path, versions, [])
 
 
@@ -113,8 +112,7 @@ def _changed(before: dict[str, str], now: dict[str, str]) -> list[str]:
 
 
 def _read(path: Path) -> list[Version]:
-    stored, previous = read_stored(path, Lock, _FIX), ""
-    versions = stored.versions if stored else []
+    versions, previous = read_stored(path, "versions", _VERSIONS, _FIX) or [], ""
     for version in versions:
         if version.sha256 != (previous := version.sealed(previous)):
             raise SetupError(f"{path} has been edited: its hashes do not add up. {_FIX}")

@@ -6,13 +6,14 @@ import json
 from pathlib import Path
 from typing import TypeVar
 
-from pydantic import BaseModel
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
 
 from turnout.errors import SetupError
 from turnout.files import write_atomically
 from turnout.models.model import Model
 
-T = TypeVar("T", bound=BaseModel)
+T = TypeVar("T")
 FORMAT = 1
 MOST_BYTES = 10_000_000
 
@@ -24,8 +25,8 @@ def behaviour(model: Model) -> str:
     return json.dumps([said.get(name) for name in names], sort_keys=True)
 
 
-def read_stored(path: Path, shape: type[T], fix: str) -> T | None:
-    """None if there is no such file. `fix` says what to do about a damaged one."""
+def read_stored(path: Path, key: str, shape: TypeAdapter[T], fix: str) -> T | None:
+    """The value under `key`, or None with no file. `fix` says what to do about a damaged one."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise SetupError(f"{path} holds over {MOST_BYTES // 10**6} MB. {fix}")
@@ -35,7 +36,7 @@ def read_stored(path: Path, shape: type[T], fix: str) -> T | None:
                 f"{path} has format {found!r:.20}, and this Turnout reads format {FORMAT}. "
                 "Upgrade Turnout."
             )
-        return shape.model_validate(data)
+        return shape.validate_python(data[key])
     except FileNotFoundError:
         return None
     except OSError as error:
@@ -44,8 +45,8 @@ def read_stored(path: Path, shape: type[T], fix: str) -> T | None:
         raise SetupError(f"{path} is not as Turnout wrote it. {fix}") from None
 
 
-def write_stored(path: Path, value: BaseModel) -> None:
-    text = json.dumps({"format": FORMAT, **value.model_dump(mode="json")}, indent=2)
+def write_stored(path: Path, key: str, value: object) -> None:
+    text = json.dumps({"format": FORMAT, key: to_jsonable_python(value)}, indent=2)
     try:
         write_atomically(path, f"{text}\n".encode())
     except OSError as error:
