@@ -54,9 +54,9 @@ async def compare(
     lock = lock_status(study, [*cases.values()], evidence.priced_as)
 
     async def attempt(slot: Slot) -> Trial:
-        planned, case_hash = grid.attempt(scheduler.resources, slot), grid.case_hash(slot.case)
+        planned = grid.attempt(scheduler.resources, slot)
         trial = await (run_elsewhere(runner, planned) if runner else planned.run())
-        trial.case_hash = case_hash
+        trial.case_hash = grid.case_hashes[slot.case]
         return trial
 
     failures = [id for id in cases if cases[id].regression]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Iterable
+from functools import cached_property
 
 from turnout.errors import SetupError
 from turnout.models.recording import Recording
@@ -13,7 +14,7 @@ from turnout.study.definition import StudyDefinition
 from turnout.study.trials.attempt import Attempt, input_for
 from turnout.study.trials.spending import Resources
 from turnout.study.trials.store import TopUp
-from turnout.study.trials.trial import Slot, Trial
+from turnout.study.trials.trial import Slot
 from turnout.study.versions.fingerprint import fingerprint
 
 FORMAT = 1  # of saved trials
@@ -35,8 +36,6 @@ class Grid:
         self.sample = [case.id for case in self.cases.values() if not case.regression]
         self.entries = {e.name: e for e in study.entries(study.resolved_models(recording))}
         self.choose_repeated()
-        self._from_file = study.cases_file is not None
-        self._case_hashes: dict[str, str] = {}
         self._refuse_mistakes()
         if recording:
             recording.keep_plan(study.plan)
@@ -68,9 +67,6 @@ class Grid:
 
     @property
     def top_up(self) -> TopUp:
-        def applies(trial: Trial) -> bool:
-            return trial.case in self.cases and trial.case_hash == self.case_hash(trial.case)
-
         code = self.study.code
         shared = fingerprint((FORMAT, code["grader"], code["world"], *self._surroundings))
         designs = {name: fingerprint(design) for name, design in self.study.designs.items()}
@@ -78,14 +74,13 @@ class Grid:
         for name, entry in self.entries.items():
             model = fingerprint(entry.model and (entry.model.address(), entry.model))
             rows[digest(shared, entry.design_name, designs[entry.design_name], model)] = name
-        return TopUp(rows, applies)
+        return TopUp(rows, self.case_hashes)
 
-    def case_hash(self, id: str) -> str:
-        if id not in self._case_hashes:
-            values = [*vars(self.cases[id]).values()]
-            # A file holds only plain values, and their text is far quicker to hash.
-            self._case_hashes[id] = fingerprint(ascii(values) if self._from_file else values)[:16]
-        return self._case_hashes[id]
+    @cached_property
+    def case_hashes(self) -> dict[str, str]:
+        # A file holds only plain values, and their text is far quicker to hash.
+        form = ascii if self.study.cases_file else list
+        return {id: fingerprint(form([*vars(c).values()]))[:16] for id, c in self.cases.items()}
 
     @property
     def _surroundings(self) -> tuple[object, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from turnout.errors import SetupError
@@ -21,11 +21,11 @@ class TopUp:
 
     Attributes:
         rows: Each row's name, by a hash of all that decides how its trials go but for the cases.
-        applies: Whether an earlier trial's case is still in the study, unchanged.
+        cases: Each case's hash, by its id. An earlier trial applies only if it has the same.
     """
 
     rows: dict[str, str]
-    applies: Callable[[Trial], bool]
+    cases: dict[str, str]
 
 
 class TrialStore:
@@ -80,8 +80,8 @@ class TrialStore:
         if self._top_up and not last["id"].startswith(self._identity):
             # The earlier run stays as it was, and this one gets copies.
             names = {was: self._rows[key] for key, was in last["rows"].items() if key in self._rows}
-            kept = (t for t in trials if t.row in names and self._top_up.applies(t))
-            trials = [replace(trial, row=names[trial.row]) for trial in kept]
+            kept = (t for t in trials if self._top_up.cases.get(t.case) == t.case_hash)
+            trials = [replace(trial, row=names[trial.row]) for trial in kept if trial.row in names]
             self.looks = self.looks if trials else []
             for trial in trials:
                 await self.save_trial(trial)
