@@ -52,7 +52,8 @@ async def test_a_ruling_that_cannot_be_read_is_unscored(judge):
 
 
 async def test_a_report_says_unchecked_until_this_rubric_and_model_have_been_checked(judge):
-    assert "UNCHECKED judge" in str(await graded(judge, "Sorry"))
+    assert "UNCHECKED judge" in str(report := await graded(judge, "Sorry"))
+    assert report.notes.count(judge.note()) == 1
     assert (await judge.check(KNOWN)).score.passed
     assert "accepted 20 of 20 good answers" in " ".join((await graded(judge, "Sorry")).notes)
     assert "UNCHECKED" in replace(judge, rubric="The reply is short.").note()
