@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from turnout.errors import TurnoutError
+from pydantic_core import to_jsonable_python
+
+from turnout.errors import SetupError, TurnoutError
 from turnout.study.cases.rows import (
     MOST_DEPTH,
     FileRow,
@@ -16,12 +18,13 @@ from turnout.study.cases.rows import (
     columns_named,
     unique_keys,
     within_depth,
+    within_size,
 )
 
 _SPACE = re.compile(r"\s*")
 
 
-def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
+def json_records(name: str, text: str) -> Iterator[tuple[str, Any]]:
     """Each top-level value and its line: one for JSON, many for JSON Lines."""
     decoder = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
     line, counted, end = 1, 0, 0
@@ -39,12 +42,29 @@ def _json_values(name: str, text: str) -> Iterator[tuple[int, Any]]:
             raise TurnoutError(f"{name} is nested more than {MOST_DEPTH} deep.") from None
         except ValueError as error:
             raise TurnoutError(f"{name}, from line {line}: {error}.") from None
-        yield line, value
+        yield f"{name}, line {line}", value
 
 
-def from_json(name: str, text: str, wanted: set[str]) -> FileTable:
-    values = [(f"{name}, line {line}", value) for line, value in _json_values(name, text)]
-    return from_records(name, values, wanted)
+def parquet_records(name: str, data: bytes) -> list[Any]:
+    """Each row as JSON values. A file counts towards the size limit as it unpacks."""
+    try:
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+    except ImportError:
+        raise SetupError(
+            f'{name} is Parquet, which needs the parquet extra: pip install ".[parquet]" in a '
+            "clone. Or save it as JSON Lines."
+        ) from None
+    batches, size = [], 0
+    try:
+        for batch in ParquetFile(pyarrow.BufferReader(data)).iter_batches(1000):
+            # Even an empty row takes about 200 bytes once it is a Python object.
+            within_size(name, size := size + max(batch.nbytes, 200 * batch.num_rows))
+            batches.append(batch)
+        rows = [row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict")]
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
+        raise TurnoutError(f"Cannot read {name} as Parquet ({error}). Export it again.") from None
+    return list(to_jsonable_python(rows, bytes_mode="base64"))
 
 
 def from_records(name: str, records: list[tuple[str, Any]], wanted: set[str]) -> FileTable:

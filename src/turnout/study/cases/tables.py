@@ -9,8 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from turnout.errors import TurnoutError, trying_to
-from turnout.study.cases.parquet_files import parquet_records
-from turnout.study.cases.records import from_json, from_records
+from turnout.study.cases.records import from_records, json_records, parquet_records
 from turnout.study.cases.rows import MOST_BYTES, FileTable, column_key, within_size
 from turnout.study.cases.spreadsheets import from_csv, from_workbook
 
@@ -61,7 +60,7 @@ def _parse(name: str, data: bytes, wanted: set[str]) -> FileTable:
         documents = enumerate(yaml_values(name, text), 1)
         return from_records(name, [(f"{name}, document {n}", d) for n, d in documents], wanted)
     if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'[\s\[]*\{\s*"', text):
-        return from_json(name, text, wanted)
+        return from_records(name, [*json_records(name, text)], wanted)
     return from_csv(name, text, wanted)
 
 
