@@ -16,6 +16,8 @@ K = TypeVar("K")
 V = TypeVar("V")
 LARGEST = 1e12
 Outcome = Literal["correct", "escalated", "wrong", "unscored"]
+Graded = Literal["correct", "escalated", "wrong", "unknown"]
+
 # With no limit on a run's fees, we allow for a run that costs this many times the average.
 RUNAWAY = 100
 
@@ -58,7 +60,7 @@ class Scored(NamedTuple):
     """
 
     case: str
-    outcome: Literal["correct", "escalated", "wrong", "unknown"]
+    outcome: Graded
     fees: float | None = 0.0
     approvals: int = 0
     harmed: bool = False

@@ -138,7 +138,7 @@ def _of_design(
     groups: dict[_Key, list[tuple[Trial, int, Trial | None]]] = {}
     dollars: dict[_Key, float] = defaultdict(float)
     for trial in trials:
-        if trial.passed or not (score := trial.scored()):
+        if trial.passed or trial.outcome == "unscored":
             continue
         passed = passing.get(trial.case, [])
         passed = [other for other in passed if other.row == trial.row] or passed
@@ -157,7 +157,7 @@ def _of_design(
         key: _Key = (trial.outcome, left.how, left.step, _cause(trial, needy), bool(elsewhere))
         groups.setdefault(key, []).append((trial, left.at, passed[0] if passed else None))
         # Each case counts once, as it does in the design's all-in cost.
-        dollars[key] += costs.parts(score).total / tries[trial.case] / len(tries)
+        dollars[key] += costs.parts(trial.scored()).total / tries[trial.case] / len(tries)
     for key, members in groups.items():
         outcome, how, step, cause, other_cases = key
         where = _WHERE[how]

@@ -74,24 +74,16 @@ class Evidence:
         """The trials as a verdict sees them. One that is unscored has an unknown outcome."""
         found = []
         for trial in trials:
-            ruling, outcome = None, trial.outcome
-            ruled = trial.extra.get("ruled", outcome)
+            scored, ruling = trial.scored(), None
+            ruled = trial.extra.get("ruled", trial.outcome)
             if trial.judge is not None and ruled in ("correct", "wrong"):
                 ruling = Ruling(ruled == "correct", JudgeCheck(*trial.judge))
-            only_judged = ruling and trial.run not in self.grades
-            found.append(
-                Scored(
-                    trial.case,
-                    "unknown" if only_judged or outcome == "unscored" else outcome,
-                    trial.usage.cost,
-                    trial.approvals,
-                    trial.harmed,
-                    self.groups.get(trial.case, ""),
-                    # A limit holds at the rates that were paid, and says nothing of other rates.
-                    None if self.price else trial.most_fees,
-                    ruling,
-                )
-            )
+                if trial.run not in self.grades:
+                    scored = scored._replace(outcome="unknown")
+            # A limit holds at the rates that were paid, and says nothing of other rates.
+            most_fees = None if self.price else trial.most_fees
+            group = self.groups.get(trial.case, "")
+            found.append(scored._replace(group=group, most_fees=most_fees, ruling=ruling))
         return found
 
     def standing(self) -> Standing | None:

@@ -23,7 +23,7 @@ from turnout.study.results.evidence import Evidence
 from turnout.study.results.findings import CaseResult, CaseTally, Cost, Group, Row, Tally
 from turnout.study.results.properties import properties
 from turnout.study.results.report import Report
-from turnout.study.trials.trial import OUTCOMES, PREVIEW, Trial, scores
+from turnout.study.trials.trial import OUTCOMES, PREVIEW, Trial
 from turnout.text import clip
 
 _COUNTS = ("trials", "scored", "passed", "wrong")
@@ -88,7 +88,7 @@ def _row(entry: Entry, trials: list[Trial], priced: Sample, evidence: Evidence) 
         return mean(case_means((trial.case, measure(trial)) for trial in kept).values())
 
     counts = Counter(trial.outcome for trial in trials)
-    parts, interval = costs.mean(scores(kept)), priced.interval()
+    parts, interval = costs.mean(map(Trial.scored, kept)), priced.interval()
     fees = [trial.usage.cost for trial in kept if trial.usage.cost is not None]
     known = bool(kept) and len(fees) == len(kept)
     seconds = [trial.seconds for trial in kept] or [0.0]
@@ -155,7 +155,7 @@ def _by_case(evidence: Evidence, trials: list[Trial]) -> list[CaseResult]:
 
 
 def _cell(trials: list[Trial], costs: Costs) -> CaseTally:
-    totals = [costs.parts(scored).total for scored in scores(trials)]
+    totals = [costs.parts(t.scored()).total for t in trials if t.outcome != "unscored"]
     outcomes = [trial.outcome for trial in trials]
     return CaseTally(
         trials=len(trials),

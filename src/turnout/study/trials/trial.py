@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from turnout.economics.costs import JudgeCheck, Outcome, Scored
+from turnout.economics.costs import Graded, JudgeCheck, Outcome, Scored
 from turnout.models.messages import Json, Usage
 from turnout.models.model import Price
 from turnout.study.trials.moves import Move
@@ -102,10 +101,9 @@ class Trial:
             extra=self.extra | {"ruled": self.outcome},
         )
 
-    def scored(self) -> Scored | None:
-        if self.outcome == "unscored":
-            return None
-        return Scored(self.case, self.outcome, self.usage.cost, self.approvals, self.harmed)
+    def scored(self) -> Scored:
+        outcome: Graded = "unknown" if self.outcome == "unscored" else self.outcome
+        return Scored(self.case, outcome, self.usage.cost, self.approvals, self.harmed)
 
     def priced(self, price: Price) -> Trial:
         """The same tokens at other rates. Call by call, since rates can rise with a call's size."""
@@ -134,7 +132,3 @@ class Trial:
 
 _values = attrgetter(*Trial.__slots__)
 current_trial: ContextVar[Trial | None] = ContextVar("trial", default=None)
-
-
-def scores(trials: Iterable[Trial]) -> list[Scored]:
-    return [scored for trial in trials if (scored := trial.scored())]
