@@ -150,15 +150,16 @@ async def survey(
         raise TurnoutError(f'"{label_column}" is blank in every row. Label some, or leave it out.')
     named = model or options.get("replay") or options.get("record")
     by_model = named or not any(known) or (not all(known) and default_model())
-    chosen = _sample(known, SAMPLE if by_model and sample is None else sample)
+    drawn = _sample(known, SAMPLE if by_model and sample is None else sample)
+    chosen = sorted(drawn)
     texts = {place: as_text(table.rows[place].required(text_key)) for place in chosen}
 
     guesses: dict[str, str] = {}
     usage, source = Usage(), f'by the column "{label_column}"'
     if by_model:
         # What a cap cuts off must be a random part, and files are often sorted by kind or date.
-        order = chosen if options.get("max_dollars") is None else _shuffled(known)
-        inputs = {str(place + 1): texts[place] for place in order if place in texts}
+        order = chosen if options.get("max_dollars") is None else drawn
+        inputs = {str(place + 1): texts[place] for place in order}
         batch = await run_batch(_sorter(described, names, examples), inputs, model, **options)
         guesses, usage, source = batch.outputs, batch.usage, f"by {batch.source}"
         notes += [f"One failure: {reason}" for reason in [*batch.failures.values()][:1]]
@@ -312,16 +313,12 @@ def _described(
 
 
 def _sample(labels: Sequence[str | None], size: int | None) -> list[int]:
+    """So many places in a random order, the labelled ones first."""
     if size is not None and (type(size) is not int or size < 1):
         raise TurnoutError(f"sample must be a whole number from 1, not {size!r}.")
-    return sorted(_shuffled(labels)[:size])
-
-
-def _shuffled(labels: Sequence[str | None]) -> list[int]:
-    """Every place in a random order, the labelled ones first."""
     places = [*range(len(labels))]
     random.Random(0).shuffle(places)
-    return sorted(places, key=lambda place: not labels[place])
+    return sorted(places, key=lambda place: not labels[place])[:size]
 
 
 def _sorter(
