@@ -207,10 +207,8 @@ class Judge:
                 f"{good} and {bad}. Add some: 50 of each is a fair start."
             )
         scores = _read_scores(self._file)  # a damaged file is refused before any money is spent
-        questions = {
-            str(n): _question(k.input, k.answer, k.expected) for n, k in enumerate(answers, 1)
-        }
-        batch = await run_batch(self._agent, questions, self.model, **options)
+        questions = {str(n): (k.input, k.answer, k.expected) for n, k in enumerate(answers, 1)}
+        batch = await self.rule(questions, **options)
         if batch.outage:
             raise TurnoutError(f"The check is void, so run it again. {batch.outage}")
         if batch.stopped:
@@ -235,10 +233,10 @@ class Judge:
         return Check(headline, score, misses, batch.usage)
 
     async def rule(
-        self, answers: Mapping[str, tuple[Any, Any]], **options: Unpack[BatchOptions]
+        self, answers: Mapping[str, tuple[Any, ...]], **options: Unpack[BatchOptions]
     ) -> Batch:
-        """Rule on each request and its answer. Each output has `passes` and a `reason`."""
-        questions = {key: _question(*pair, None) for key, pair in answers.items()}
+        """Rule on each request, answer and any reference. Outputs have `passes` and a `reason`."""
+        questions = {key: _question(*given) for key, given in answers.items()}
         return await run_batch(self._agent, questions, self.model, **options)
 
     @property
@@ -307,7 +305,7 @@ def read_known(path: PathLike) -> list[Known]:
     return known
 
 
-def _question(input: Any, answer: Any, expected: Any) -> Json:
+def _question(input: Any, answer: Any, expected: Any = None) -> Json:
     """As JSON, so that an answer cannot close its own quotation and speak for the rubric."""
     reference = {} if expected is None else {"reference": expected}
     return {"request": input, **reference, "answer": answer}
