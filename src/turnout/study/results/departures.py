@@ -8,7 +8,7 @@ other cases, by the tools that they called and not by their arguments.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -99,6 +99,7 @@ class Failure:
 
 
 _Key = tuple[str, str, str, str, bool]  # a group's outcome, how, step, cause and `other_cases`
+_Member = tuple[Trial, int, Trial | None]  # a trial, the step where it left, and a passing run
 _Routes = dict[bool, dict[tuple[Move, ...], None]]  # by whether the case needed a person
 
 
@@ -118,72 +119,63 @@ def failures(
         (t.case, t) for trials in rows.values() for t in trials if t.passed and t.moves
     )
     anyones = _routes((trial for passed in passing.values() for trial in passed), needs_person)
-    found = [
-        failure
-        for trials in rows.values()
-        for failure in _of_design(trials, passing, anyones, costs, needs_person)
-    ]
+    found: list[Failure] = []
+    for trials in rows.values():
+        tries = Counter(trial.case for trial in trials if trial.outcome != "unscored")
+        own = _routes(trials, needs_person)
+        groups: dict[_Key, list[_Member]] = defaultdict(list)
+        dollars: dict[_Key, float] = defaultdict(float)
+        for trial in trials:
+            if trial.passed or trial.outcome == "unscored":
+                continue
+            passed = passing.get(trial.case, [])
+            passed = [other for other in passed if other.row == trial.row] or passed
+            needy = trial.case in needs_person
+            elsewhere = {} if passed or not trial.moves else own[needy] or anyones[needy]
+            if not trial.moves:  # it was stored by a release that kept none
+                left = _Left("unrecorded", "", 0)
+            elif passed:
+                left = _left(trial.moves, dict.fromkeys(tuple(other.moves) for other in passed))
+            elif elsewhere:
+                left = _left([*map(_bare, trial.moves)], elsewhere)
+            else:
+                left = _alone(trial)
+            if left.how == "skipped" and trial.outcome == "escalated":
+                left = left._replace(how="stopped")
+            key = (trial.outcome, left.how, left.step, _cause(trial, needy), bool(elsewhere))
+            groups[key].append((trial, left.at, passed[0] if passed else None))
+            # Each case counts once, as it does in the design's all-in cost.
+            dollars[key] += costs.parts(trial.scored()).total / tries[trial.case] / len(tries)
+        found += [_failure(key, members, dollars[key]) for key, members in groups.items()]
     return sorted(found, key=lambda failure: -failure.dollars)
 
 
-def _of_design(
-    trials: Sequence[Trial],
-    passing: Mapping[str, list[Trial]],
-    anyones: _Routes,
-    costs: Costs,
-    needs_person: Container[str],
-) -> Iterator[Failure]:
-    tries = Counter(trial.case for trial in trials if trial.outcome != "unscored")
-    own = _routes(trials, needs_person)
-    groups: dict[_Key, list[tuple[Trial, int, Trial | None]]] = {}
-    dollars: dict[_Key, float] = defaultdict(float)
-    for trial in trials:
-        if trial.passed or trial.outcome == "unscored":
-            continue
-        passed = passing.get(trial.case, [])
-        passed = [other for other in passed if other.row == trial.row] or passed
-        needy = trial.case in needs_person
-        elsewhere = {} if passed or not trial.moves else own[needy] or anyones[needy]
-        if not trial.moves:  # it was stored by a release that kept none
-            left = _Left("unrecorded", "", 0)
-        elif passed:
-            left = _left(trial.moves, dict.fromkeys(tuple(other.moves) for other in passed))
-        elif elsewhere:
-            left = _left([*map(_bare, trial.moves)], elsewhere)
-        else:
-            left = _alone(trial)
-        if left.how == "skipped" and trial.outcome == "escalated":
-            left = left._replace(how="stopped")
-        key: _Key = (trial.outcome, left.how, left.step, _cause(trial, needy), bool(elsewhere))
-        groups.setdefault(key, []).append((trial, left.at, passed[0] if passed else None))
-        # Each case counts once, as it does in the design's all-in cost.
-        dollars[key] += costs.parts(trial.scored()).total / tries[trial.case] / len(tries)
-    for key, members in groups.items():
-        outcome, how, step, cause, other_cases = key
-        where = _WHERE[how]
-        if other_cases:
-            where = _ON_OTHER_CASES.get(how, f"{where} (compared with other cases)")
-        reason = Counter(trial.reason for trial, _, _ in members).most_common(1)[0][0]
-        example, at, other = min(members, key=lambda m: (m[0].reason != reason, m[2] is None))
-        yield Failure(
-            design=example.row,
-            outcome=outcome,
-            how=how,
-            step=step,
-            where=where.format(step),
-            cause=cause,
-            why=_CAUSES.get(cause, cause.replace("_", " ")),
-            trials=len(members),
-            cases=len({trial.case for trial, _, _ in members}),
-            dollars=dollars[key],
-            reason=reason,
-            case=example.case,
-            at=at,
-            example=_place(example),
-            passing=_place(other) if other else None,
-            runs=[trial.run for trial, _, _ in members],
-            other_cases=other_cases,
-        )
+def _failure(key: _Key, members: Sequence[_Member], dollars: float) -> Failure:
+    outcome, how, step, cause, other_cases = key
+    where = _WHERE[how]
+    if other_cases:
+        where = _ON_OTHER_CASES.get(how, f"{where} (compared with other cases)")
+    reason = Counter(trial.reason for trial, _, _ in members).most_common(1)[0][0]
+    example, at, other = min(members, key=lambda m: (m[0].reason != reason, m[2] is None))
+    return Failure(
+        design=example.row,
+        outcome=outcome,
+        how=how,
+        step=step,
+        where=where.format(step),
+        cause=cause,
+        why=_CAUSES.get(cause, cause.replace("_", " ")),
+        trials=len(members),
+        cases=len({trial.case for trial, _, _ in members}),
+        dollars=dollars,
+        reason=reason,
+        case=example.case,
+        at=at,
+        example=_place(example),
+        passing=_place(other) if other else None,
+        runs=[trial.run for trial, _, _ in members],
+        other_cases=other_cases,
+    )
 
 
 def _routes(trials: Iterable[Trial], needs_person: Container[str]) -> _Routes:
