@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
 
 from turnout.errors import SetupError
 from turnout.journal.records import Json
@@ -24,10 +24,8 @@ from turnout.study.versions.fingerprint import fingerprint
 FORMAT = 1
 
 
-class Runner(Protocol):
-    """Runs trials elsewhere. It hands each order to `run_order` there, and returns the answer."""
-
-    async def __call__(self, order: Json, /) -> Json: ...
+# Runs trials elsewhere. It hands each order to `run_order` there, and returns the answer.
+Runner = Callable[[Json], Awaitable[Json]]
 
 
 async def run_elsewhere(runner: Runner, attempt: Attempt) -> Trial:

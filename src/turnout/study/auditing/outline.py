@@ -28,6 +28,7 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _OUR_FOLDER = f"{Path(__file__).parents[2]}{os.sep}"
 _OUR_PATTERNS = ("turnout.runtime.patterns", "turnout.runtime.fallback")
+_parse = lru_cache(maxsize=64)(ast.parse)
 
 
 @dataclass
@@ -209,11 +210,6 @@ def _value(node: ast.AST, names: Mapping[str, Any]) -> Any:
         if not isinstance(owner, Agent | Flow):  # `agent.start(...)` is a call of the agent
             return inspect.getattr_static(owner, node.attr, _UNKNOWN)  # runs no property
     return _UNKNOWN
-
-
-@lru_cache(maxsize=64)
-def _parse(source: str) -> ast.Module:
-    return ast.parse(source)
 
 
 def _definition(fn: FunctionType) -> ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | None:
