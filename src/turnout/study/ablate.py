@@ -5,12 +5,13 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Unpack
+from typing import Literal, Unpack
 
+from turnout.economics.chances import Chances
 from turnout.economics.costs import by_key, case_means, mean, number
 from turnout.economics.intervals import Interval
-from turnout.economics.removal import Decision, removal
-from turnout.economics.standing import MARGIN
+from turnout.economics.needs import more_cases
+from turnout.economics.standing import MARGIN, Standing
 from turnout.economics.verdict import MOST_UNSCORED
 from turnout.errors import SetupError
 from turnout.models.messages import Json
@@ -23,6 +24,8 @@ from turnout.study.trials.trial import Slot, Trial
 from turnout.study.trials.without_steps import trial_without, with_and_without
 from turnout.study.versions.fingerprint import fingerprint
 from turnout.text import counted, dollars
+
+Decision = Literal["remove", "can go", "keep", "undecided"]
 
 
 @dataclass(frozen=True)
@@ -182,7 +185,10 @@ def _effect(evidence: Evidence, trials: Sequence[Trial], step: str, margin: floa
             f"first argument, and the code after it must accept that. First: {crashes[0].reason}"
         )
     elif unscored <= MOST_UNSCORED * len(trials):
-        decision, worth, text = removal(kept, removed, evidence.costs, margin, evidence.traffic)
+        both = {"kept": kept, "removed": removed}
+        standing = Standing(both, evidence.costs, margin=margin, traffic=evidence.traffic)
+        worth = standing.saving("kept", "removed")
+        decision, text = _decide(standing, worth, margin)
         if unscored:
             text += f" That allows for {counted(unscored, 'unscored trial')}."
 
@@ -207,6 +213,25 @@ def _effect(evidence: Evidence, trials: Sequence[Trial], step: str, margin: floa
         decision=decision,
         text=text,
     )
+
+
+def _decide(standing: Standing, worth: Interval, margin: float) -> tuple[Decision, str]:
+    """Whether a step can go. Finding no difference is not enough: the loss must be shown small."""
+    if standing.unchecked:
+        return "undecided", "Keep it for now: an unchecked judge proves nothing."
+    if worth.high < 0:
+        text = f"It does harm: a request is {dollars(-worth.value)} cheaper without it."
+        return "remove", text
+    if worth.low > 0:
+        return "keep", f"It saves {dollars(worth.value)} a request."
+    loss = f"up to {dollars(worth.high)} a request"
+    if worth.high < margin:
+        text = f"Leaving it out costs at most {dollars(worth.high)} a request, within the margin."
+        return "can go", text
+    text = f"Keep it for now: leaving it out could cost {loss}, which is over the margin."
+    if more := more_cases(standing, Chances(standing), {"kept": 0.0, "removed": margin}):
+        text += f" {more.text(standing)}"
+    return "undecided", text
 
 
 def _notes(evidence: Evidence, effects: Sequence[Effect], margin: float) -> Iterator[str]:
