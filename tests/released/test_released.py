@@ -153,6 +153,31 @@ async def test_the_compiled_file_runs(desk):
     assert (result.status, effects()) == ("done", ["look_up INV-555", "model"])
 
 
+def test_a_lock_holds_whose_grader_is_annotated_with_turnouts_types(turnout, tmp_path):
+    """Version 0.1.0 made it on Python 3.11, with `turnout lock typed.py`."""
+    shutil.copy(HERE / "typed.py", tmp_path)
+    shutil.copy(HERE / "written" / "typed.lock.json", tmp_path)
+    assert turnout("lock", "typed.py", "--check").stdout.startswith("As locked")
+    edit(tmp_path / "typed.py", "result.output.size ==", "result.output.size !=")
+    assert "amendment: grader." in turnout("lock", "typed.py", "--check", code=1).stdout
+
+
+def test_a_new_lock_leaves_out_globals_that_are_only_named_like_a_package(turnout, tmp_path):
+    shutil.copy(HERE / "typed.py", tmp_path)
+    turnout("lock", "typed.py")
+    edit(tmp_path / "typed.py", "concurrency=8", "concurrency=2")
+    edit(tmp_path / "typed.py", "a database", "another")
+    turnout("lock", "typed.py", "--check")
+    edit(tmp_path / "typed.py", "wrong=25", "wrong=50")
+    edit(tmp_path / "typed.py", '"small", "large"', '"small", "large", "huge"')
+    printed = turnout("lock", "typed.py", "--check", code=1).stdout
+    assert "amendment: design sort, costs." in printed
+
+
+def edit(file, old, new):
+    file.write_text(file.read_text().replace(old, new))
+
+
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the lock was made on Python 3.11")
 def test_the_lock_still_holds_for_every_kind_of_design(desk):
     study = desk.every_kind(load("fast.py:compiled", type(effects)))

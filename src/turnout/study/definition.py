@@ -211,10 +211,8 @@ class StudyDefinition:
             raise SetupError(f"A model is listed twice: {', '.join(map(str, models))}. Drop one.")
         return models
 
-    def fingerprints(
-        self, cases: Sequence[Case] | None = None, *, portable: bool = False
-    ) -> dict[str, str]:
-        """SHA-256 of each part that decides the verdict."""
+    def fingerprints(self, cases: Sequence[Case] | None = None, **how: bool) -> dict[str, str]:
+        """SHA-256 of each part that decides the verdict. `how` goes to `fingerprint`."""
         # Options that came after the first locks count only when set, so those locks still hold.
         later = [(n, v) for n in ("margin", "repeat_cases") if (v := getattr(self, n)) is not None]
         rule = (self.repeats, self.stop_early, self.traffic_off_path, *later)
@@ -224,7 +222,7 @@ class StudyDefinition:
             "costs": self.costs,
             "rule": rule,
         }
-        return {name: fingerprint(part, portable=portable) for name, part in parts.items()}
+        return {name: fingerprint(part, **how) for name, part in parts.items()}
 
     @property
     def code(self) -> dict[str, object]:

@@ -47,8 +47,8 @@ async def lock(
     study: StudyDefinition, *, amend: str | None = None, journal: JournalLike = None
 ) -> Json:
     """Lock a study, or with `amend` state why it has changed. Return its `lock_status`."""
-    path, parts = lock_file(study), _parts(study, None)
-    versions = _read(path)
+    versions = _read(path := lock_file(study))
+    parts = _parts(study, None, versions[-1].parts if versions else {})
     changed = _changed(versions[-1].parts, parts) if versions else []
     if amend is None and changed:
         raise SetupError(
@@ -81,7 +81,7 @@ def lock_status(
     path = lock_file(study)
     if not (versions := _read(path)):
         return None
-    locked, parts = versions[-1].parts, _parts(study, cases)
+    parts = _parts(study, cases, locked := versions[-1].parts)
     if "models" not in locked:  # a study that names none leaves them to each run
         parts.pop("models", None)
     changed = _changed(locked, parts) + ["model prices"] * bool(priced_as)
@@ -95,8 +95,17 @@ def lock_file(study: StudyDefinition) -> Path:
     return file.with_name(".".join(filter(None, (file.stem, name, "lock.json"))))
 
 
-def _parts(study: StudyDefinition, cases: Sequence[Case] | None) -> dict[str, str]:
+def _parts(
+    study: StudyDefinition, cases: Sequence[Case] | None, locked: dict[str, str]
+) -> dict[str, str]:
+    """The hash of each part. One that is `locked` as 0.1.0 hashed it keeps that hash."""
     parts = study.fingerprints(cases, portable=True)
+    for this_python in (False, True):
+        if any(locked.get(name, part) != part for name, part in parts.items()):
+            older = study.fingerprints(
+                cases, portable=True, this_python=this_python, namesakes=True
+            )
+            parts |= older.items() & locked.items()
     if study.models:
         models = [(behaviour(m), m.to_json().get("price")) for m in study.resolved_models()]
         parts["models"] = fingerprint(sorted(map(repr, models)), portable=True)

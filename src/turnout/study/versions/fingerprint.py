@@ -23,8 +23,9 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel
+from typing_extensions import Format, get_annotations
 
-from turnout.study.versions.shapes import shape_of
+from turnout.study.versions.shapes import AS_ON_3_11, shape_of
 
 _SCALARS = (str, bytes, int, float, complex, type(None), range)
 _VALUE_MODULES = ("decimal", "datetime", "fractions", "uuid", "typing", "types", "operator")
@@ -42,16 +43,20 @@ _PROMPT_FILE = re.compile(r"[^\n\0]{0,200}(\.(md|j2|jinja2?|ya?ml|toml)|prompt[\
 _DATA_FILE = re.compile(
     r"[^\n\0]{0,200}\.(md|j2|jinja2?|ya?ml|toml|txt|jsonl?|[ct]sv|html|xml|sql)"
 )
+_NAMES_ON_3_11 = {"_TypedCacheSpecialForm": "_LiteralSpecialForm", "Union": "UnionType"}
 _IMPORTED = re.compile(rb"^\s*(?:from|import)\s+\.?(\w+)", re.MULTILINE)
 # The packages in a type's full name, such as `study.cases.case.` in that of Case.
 _OWN_PACKAGES = re.compile(r"(?<=\bturnout\.)(\w+\.)+")
+
+# The packages that 0.1.0 did not have in those names.
+_NEW_PACKAGES = re.compile(r"(?<=turnout\.runtime\.)engine\.|(?<=turnout\.study\.cases\.)case\.")
 
 
 @dataclasses.dataclass
 class _Namesake:
     """A global that is only named like one of Turnout's packages, as `study` often is.
 
-    It decides nothing about a trial. Portable hashes count it, because locks store those.
+    It decides nothing about a trial, so it counts only when a lock of 0.1.0 is checked.
     """
 
     value: object
@@ -61,15 +66,21 @@ class _Loaded(tuple[object, ...]):
     """The code in memory. An edit to its file leaves it alone, and a new Python does not."""
 
 
-def fingerprint(value: object, *, portable: bool = False) -> str:
+def fingerprint(
+    value: object, *, portable: bool = False, this_python: bool = False, namesakes: bool = False
+) -> str:
     """SHA-256 over source, closures, the globals that code names, and plain data.
 
     Installed libraries count by name alone. Comments and layout do not count. A `portable`
     hash is the same in other versions of Python, but trusts that files are as they were imported.
+    The locks of Turnout 0.1.0 also hold the internal names of `this_python`, and `namesakes`.
     """
-    digest = hashlib.sha256()
-    for _, word in _walk(value, portable):
-        digest.update(f"{word},".encode())
+    digest, before = hashlib.sha256(), AS_ON_3_11.set(portable and not this_python)
+    try:
+        for _, word in _walk(value, portable, namesakes):
+            digest.update(f"{word},".encode())
+    finally:
+        AS_ON_3_11.reset(before)
     return digest.hexdigest()
 
 
@@ -87,16 +98,14 @@ def named_files(value: object) -> set[Path]:
     return {path.absolute() for path in paths if os.path.isfile(path)}
 
 
-def _walk(value: object, portable: bool) -> Iterator[tuple[object, str]]:
+def _walk(value: object, portable: bool, namesakes: bool = False) -> Iterator[tuple[object, str]]:
     """Each thing that `value` reaches, and what stands for it in a hash."""
     seen: dict[int, tuple[int, object]] = {}  # holding each object keeps its id from being reused
     stack = [value]
     while stack:
         item = stack.pop()
-        if isinstance(item, _Loaded if portable else _Namesake):
+        if portable and isinstance(item, _Loaded):
             continue
-        if isinstance(item, _Namesake):
-            item = item.value
         if isinstance(item, _SCALARS):
             yield item, ascii(item)
         elif id(item) in seen:
@@ -105,7 +114,11 @@ def _walk(value: object, portable: bool) -> Iterator[tuple[object, str]]:
             # Python shares these as it pleases.
             if not isinstance(item, tuple | frozenset | re.Pattern):
                 seen[id(item)] = (len(seen), item)
-            parts = list(_parts(item))
+            parts = [
+                part.value if isinstance(part, _Namesake) else part
+                for part in _parts(item)
+                if namesakes or not isinstance(part, _Namesake)
+            ]
             yield item, f"{_type_name(item)}({len(parts)})"
             stack += reversed(parts)
 
@@ -113,7 +126,8 @@ def _walk(value: object, portable: bool) -> Iterator[tuple[object, str]]:
 def _type_name(item: object) -> str:
     if isinstance(item, type) and (shape := shape_of(item)):
         return shape.metaclass
-    return shape.name if (shape := shape_of(type(item))) else type(item).__name__
+    name = shape.name if (shape := shape_of(type(item))) else type(item).__name__
+    return _NAMES_ON_3_11.get(name, name) if AS_ON_3_11.get() else name
 
 
 def _parts(item: Any) -> Iterator[object]:
@@ -197,8 +211,8 @@ def _function(fn: FunctionType) -> Iterator[object]:
         yield fn.__qualname__
         return
     yield from (fn.__doc__, fn.__defaults__, fn.__kwdefaults__, _source(code), _code(code))
-    used, types = {*_words(code)}, str(fn.__annotations__.values())
-    words = sorted(used.union(re.findall(r"\w+", types)))
+    used, types = {*_words(code)}, str(_annotations(fn).values())
+    words = sorted(used.union(re.findall(r"\w+", _NEW_PACKAGES.sub("", types))))
     used.update(re.findall(r"\w+", _OWN_PACKAGES.sub("", types)))
     folder = Path(code.co_filename).parent
     for word in words:
@@ -221,8 +235,13 @@ def _class(kind: type) -> Iterator[object]:
     for name, value in list(vars(kind).items()):
         if name in ("__init__", "__call__", "__post_init__") or not name.startswith(("__", "_abc")):
             yield value
-    words = re.findall(r"\w+", str(vars(kind).get("__annotations__", {}).values()))
+    words = re.findall(r"\w+", str(_annotations(kind).values()))
     yield [vars(module)[word] for word in words if module and word in vars(module)]
+
+
+def _annotations(owner: type | FunctionType) -> dict[str, object]:
+    """From Python 3.14 they are evaluated on demand, and may name what was never imported."""
+    return get_annotations(owner, format=Format.FORWARDREF)
 
 
 def _is_users(module: ModuleType | None) -> bool:

@@ -12,10 +12,15 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 Fields = dict[str, object]
+# Whether to hash as Python 3.11 does, whose internals later versions name and extend differently.
+AS_ON_3_11 = ContextVar("as_on_3_11", default=False)
+_COPIED_ON_3_11 = ("__name__", "__qualname__", "__doc__", "__annotations__")
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,11 @@ class _Job:
 
 
 def _decorated(item: Any, holder: type[_Function] = _Function) -> Fields:
-    copied = (name for name in functools.WRAPPER_ASSIGNMENTS if name != "__module__")
-    own = {name: getattr(item.fn, name) for name in copied if hasattr(item.fn, name)}
+    copied = _COPIED_ON_3_11 if AS_ON_3_11.get() else functools.WRAPPER_ASSIGNMENTS[1:]
+    own: Fields = {}
+    for name in copied:
+        with suppress(AttributeError, NameError):  # from 3.14, an annotation may fail to evaluate
+            own[name] = getattr(item.fn, name)
     return own | {"__wrapped__": item.fn, "fn": item.fn, "callee": holder(item.fn, item.name)}
 
 
@@ -124,6 +132,19 @@ def _case(case: Any) -> object:
     """A group that was read from a column already counts, among the extras."""
     in_extra = case.group and any(name.casefold() == "group" for name in map(str, case.extra))
     return _CASE.fields(dataclasses.replace(case, group="") if in_extra else case)
+
+
+def _study(study: Any) -> Fields:
+    """Code reaches its study as a global. Two options came later, and count if either is set."""
+    later = ("repeat_cases", "margin")
+    fields = _take(
+        study,
+        "designs cases grade deps costs models repeats name limits concurrency max_dollars "
+        "repeat_cases stop_early margin writes approver harm customer traffic_off_path "
+        "input_column expected_column file",
+    )
+    is_set = any(fields[name] is not None for name in later)
+    return {name: value for name, value in fields.items() if is_set or name not in later}
 
 
 _CASE = _dataclass(
@@ -177,6 +198,7 @@ SHAPES = {
     "study.cases.case:Case": Shape("Case", _case),
     "study.customer:Customer": _dataclass("Customer", "model turns"),
     "study.judge:Judge": _dataclass("Judge", "rubric model"),
+    "study.study:Study": Shape("Study", _study),
     "study.versions.shapes:_Function": Shape("Callee", _Function.fields),
     "study.versions.shapes:_Job": Shape("Job", _Job.fields),
     "study.versions.shapes:_RemoteFunction": Shape("_ByName", _Function.fields),
