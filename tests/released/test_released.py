@@ -171,7 +171,7 @@ def test_a_new_lock_leaves_out_globals_that_are_only_named_like_a_package(turnou
     edit(tmp_path / "typed.py", "wrong=25", "wrong=50")
     edit(tmp_path / "typed.py", '"small", "large"', '"small", "large", "huge"')
     printed = turnout("lock", "typed.py", "--check", code=1).stdout
-    assert "amendment: design sort, costs." in printed
+    assert "amendment: design sort, grader, costs." in printed
 
 
 def edit(file, old, new):

@@ -102,10 +102,8 @@ def _parts(
     parts = study.fingerprints(cases, portable=True)
     for this_python in (False, True):
         if any(locked.get(name, part) != part for name, part in parts.items()):
-            older = study.fingerprints(
-                cases, portable=True, this_python=this_python, namesakes=True
-            )
-            parts |= older.items() & locked.items()
+            hashes = study.fingerprints(cases, portable=True, this_python=this_python, older=True)
+            parts |= hashes.items() & locked.items()
     if study.models:
         models = [(behaviour(m), m.to_json().get("price")) for m in study.resolved_models()]
         parts["models"] = fingerprint(sorted(map(repr, models)), portable=True)

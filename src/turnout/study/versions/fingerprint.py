@@ -16,11 +16,11 @@ import sys
 import sysconfig
 import tokenize
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PurePath
 from string import Template
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel
 from typing_extensions import Format, get_annotations
@@ -62,22 +62,26 @@ class _Namesake:
     value: object
 
 
+class _FieldTypes(list[object]):
+    """What a class's fields are annotated with, behind any alias. Only new locks count it."""
+
+
 class _Loaded(tuple[object, ...]):
     """The code in memory. An edit to its file leaves it alone, and a new Python does not."""
 
 
 def fingerprint(
-    value: object, *, portable: bool = False, this_python: bool = False, namesakes: bool = False
+    value: object, *, portable: bool = False, this_python: bool = False, older: bool = False
 ) -> str:
     """SHA-256 over source, closures, the globals that code names, and plain data.
 
     Installed libraries count by name alone. Comments and layout do not count. A `portable`
     hash is the same in other versions of Python, but trusts that files are as they were imported.
-    The locks of Turnout 0.1.0 also hold the internal names of `this_python`, and `namesakes`.
+    The locks of Turnout 0.1.0 hold an `older` form, with the internal names of `this_python`.
     """
     digest, before = hashlib.sha256(), AS_ON_3_11.set(portable and not this_python)
     try:
-        for _, word in _walk(value, portable, namesakes):
+        for _, word in _walk(value, portable, older):
             digest.update(f"{word},".encode())
     finally:
         AS_ON_3_11.reset(before)
@@ -98,10 +102,11 @@ def named_files(value: object) -> set[Path]:
     return {path.absolute() for path in paths if os.path.isfile(path)}
 
 
-def _walk(value: object, portable: bool, namesakes: bool = False) -> Iterator[tuple[object, str]]:
+def _walk(value: object, portable: bool, older: bool = False) -> Iterator[tuple[object, str]]:
     """Each thing that `value` reaches, and what stands for it in a hash."""
     seen: dict[int, tuple[int, object]] = {}  # holding each object keeps its id from being reused
     stack = [value]
+    left_out = (_FieldTypes,) if older else (_Namesake,) if portable else (_FieldTypes, _Namesake)
     while stack:
         item = stack.pop()
         if portable and isinstance(item, _Loaded):
@@ -117,7 +122,7 @@ def _walk(value: object, portable: bool, namesakes: bool = False) -> Iterator[tu
             parts = [
                 part.value if isinstance(part, _Namesake) else part
                 for part in _parts(item)
-                if namesakes or not isinstance(part, _Namesake)
+                if not isinstance(part, left_out)
             ]
             yield item, f"{_type_name(item)}({len(parts)})"
             stack += reversed(parts)
@@ -237,6 +242,13 @@ def _class(kind: type) -> Iterator[object]:
             yield value
     words = re.findall(r"\w+", str(_annotations(kind).values()))
     yield [vars(module)[word] for word in words if module and word in vars(module)]
+    yield _FieldTypes(_leaves(_annotations(kind).values()))
+
+
+def _leaves(hints: Iterable[object]) -> Iterator[object]:
+    """The classes and literal values in these types, which every Python spells alike."""
+    for hint in hints:
+        yield from _leaves(parts) if (parts := get_args(hint)) else [hint]
 
 
 def _annotations(owner: type | FunctionType) -> dict[str, object]:
