@@ -264,8 +264,8 @@ async def test_an_answer_does_not_rebuild_the_review_that_it_was_shown_from(tmp_
     opened = AsyncMock(wraps=tab.open_review)
     monkeypatch.setattr(tab, "open_review", opened)
     visit = Visit(open_journal(), {"id": report.id}, {}, "qa", False, "review", ["review"])
-    html = (await tab.TAB.get["review"](visit)).text
+    html = (await tab.show_review(visit)).text
     form = dict(re.findall(r'type="hidden" name="(\w+)" value="(.*?)"', html))
-    await tab.TAB.post["grade"](replace(visit, form=form | {"answer": "both"}))
+    await tab.grade(replace(visit, form=form | {"answer": "both"}))
     assert opened.await_count == 1
     assert [row.correct for row in (await load()).designs.values()] == [1, 1]

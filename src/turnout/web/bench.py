@@ -33,14 +33,10 @@ class Bench:
     data: Json
 
 
-@dataclass
-class TrialGrid:
-    """Every trial, by case and design."""
+class TrialGrid(Bench):
+    """Every trial on the bench, by case and design."""
 
-    macro: ClassVar[str] = "grid"
-    signs: ClassVar = SIGNS
-    designs: list[str]
-    differing: int
+    macro = "grid"
 
 
 async def bench(report: Findings, journal: Journal) -> Bench:

@@ -14,12 +14,12 @@ from turnout.runtime.inbox import decisions
 from turnout.web.cards import Card, cards
 from turnout.web.fields import filled
 from turnout.web.html import shown
-from turnout.web.tab import Tab, Visit
+from turnout.web.tab import Visit
 
 PAGE = 20
 
 
-async def _inbox(visit: Visit) -> web.Response:
+async def show_inbox(visit: Visit) -> web.Response:
     journal, limit = visit.journal, visit.number("limit") or PAGE
     asked = {name: text for name, text in visit.asked("tenant", "label").items() if text}
     if id := visit.query.get("id"):
@@ -48,12 +48,12 @@ async def _card(visit: Visit, id: str) -> Card:
     return card
 
 
-async def _outcome(visit: Visit) -> web.Response:
+async def show_outcome(visit: Visit) -> web.Response:
     """For a card whose item has left the inbox, or whose run is still moving."""
     return _answer(await _card(visit, visit.query.get("id", "")))
 
 
-async def _decide(visit: Visit) -> web.Response:
+async def decide(visit: Visit) -> web.Response:
     card, remark = await _card(visit, visit.form.get("id", "")), ""
     try:
         await _act(visit, card)
@@ -106,6 +106,3 @@ async def _act(visit: Visit, card: Card) -> None:
         await decisions.resume(item.run, tenant=item.tenant, **going_on)
     else:
         raise TurnoutError(f"This card has no action {action!r:.40}.")
-
-
-TAB = Tab("inbox", get={"inbox": _inbox, "outcome": _outcome}, post={"decide": _decide})

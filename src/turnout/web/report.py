@@ -8,7 +8,7 @@ from dataclasses import replace
 from turnout.journal.store import JournalLike, open_journal
 from turnout.runtime.engine.threads import run_sync
 from turnout.study.results.report import Report
-from turnout.study.results.sections import document, short_names
+from turnout.study.results.sections import document
 from turnout.study.trials.trial import Trial
 from turnout.web.bench import TrialGrid, bench
 from turnout.web.page import Page, Section
@@ -30,10 +30,11 @@ async def page(report: Report, journal: JournalLike = None) -> Page:
         report = replace(report, trials=[*map(Trial.from_json, stored.values())])
     made = Page.of(document(report, by_case=False))
     if report.by_case:
-        grid = TrialGrid([*short_names(report).values()], len(report.differing))
+        runs = await bench(report, store)
+        grid = TrialGrid(runs.data)
         made.scripts = ["bench.js", "grid.js"]
         lead = "Two designs on the same request, replayed from the journal."
-        side_by_side = Section("Side by side", [await bench(report, store)], lead)
+        side_by_side = Section("Side by side", [runs], lead)
         every = Section("Every trial", [grid], "Choose a cell to open its run on the bench.")
         made.sections = [*made.sections, side_by_side, every]
     return made

@@ -1,28 +1,25 @@
-"""The Review tab: the list of reviews, one question at a time, and a backtest's report."""
+"""The Review tab: the list of reviews, and one question at a time."""
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 
 from aiohttp import web
 
-from turnout.backtest.report import load
-from turnout.backtest.sections import document
 from turnout.errors import TurnoutError
 from turnout.review.grading import give, reviewer, take_back
 from turnout.review.holds import hold, next_free
 from turnout.review.questions import KEYS, Review
 from turnout.review.sources import Listed, open_review, reviews
-from turnout.web.tab import Tab, Visit, link, on_a_thread
+from turnout.web.tab import Visit, link, on_a_thread
 
 MOST_KEPT = 4
 # The reviews that were last shown, so that an answer finds its question without a new verdict.
 _shown: dict[tuple[str, Listed], Review] = {}
 
 
-async def _review(visit: Visit) -> web.Response:
+async def show_review(visit: Visit) -> web.Response:
     """`id` names a review, and `question` one of its questions. By default it is the next one."""
     query, found = visit.query, await reviews(visit.journal)
     if not query.get("id"):
@@ -46,7 +43,7 @@ async def _review(visit: Visit) -> web.Response:
     )
 
 
-async def _grade(visit: Visit) -> web.Response:
+async def grade(visit: Visit) -> web.Response:
     """Store an answer or take one back, and say which view comes next."""
     form = visit.form
     if not re.fullmatch("[0-9a-f]{16}", batch := form.get("batch", "")):
@@ -62,18 +59,8 @@ async def _grade(visit: Visit) -> web.Response:
     return web.json_response({"next": link("review", id=review.id)})
 
 
-async def _hold(visit: Visit) -> web.Response:
+async def hold_question(visit: Visit) -> web.Response:
     """A page says which question it shows, and learns whether another reviewer was first."""
     if not re.fullmatch("[0-9a-f]{8,32}", question := visit.form.get("question", "")):
         raise TurnoutError("That form is incomplete. Reload the page.")
     return web.json_response({"held": await hold(visit.journal, question, reviewer(visit.person))})
-
-
-async def _backtest(visit: Visit) -> web.Response:
-    report = await load(visit.query.get("id", ""), visit.journal)
-    return await visit.show("backtest", page=await asyncio.to_thread(document, report))
-
-
-TAB = Tab(
-    "review", get={"review": _review, "backtest": _backtest}, post={"grade": _grade, "hold": _hold}
-)

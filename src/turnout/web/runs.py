@@ -14,13 +14,13 @@ from turnout.journal.records import Status
 from turnout.journal.steps import ending, steps, total_usage
 from turnout.journal.store import Journal
 from turnout.web.replay import calls_of, stopped_by
-from turnout.web.tab import Tab, Visit
+from turnout.web.tab import Visit
 
 PAGE = 50
 _designs: WeakKeyDictionary[Journal, search.Designs] = WeakKeyDictionary()
 
 
-async def _runs(visit: Visit) -> web.Response:
+async def show_runs(visit: Visit) -> web.Response:
     asked = visit.asked("search", "status", "name", "tenant", "label", "trials")
     found = await visit.journal.runs(
         search=asked["search"],
@@ -45,7 +45,7 @@ async def _runs(visit: Visit) -> web.Response:
     )
 
 
-async def _run(visit: Visit) -> web.Response:
+async def show_run(visit: Visit) -> web.Response:
     query = visit.query
     stored = await visit.journal.load(query.get("id", ""), query.get("space"), query.get("tenant"))
     events = stored.events
@@ -62,6 +62,3 @@ async def _run(visit: Visit) -> web.Response:
         stopped_by=stopped_by,
         calls_of=calls_of,
     )
-
-
-TAB = Tab("runs", get={"runs": _runs, "run": _run})

@@ -1,16 +1,16 @@
-"""What a tab of `turnout ui` is made of.
+"""What a view of `turnout ui` is given.
 
-A tab is a module with a `TAB`, listed in `ui.TABS`. Its views take a `Visit`. Every view lies
-directly under the site's root, so a relative link such as `link("run", id=id)` works under any
-path. `access.py` has checked each request before a view sees it, so a form needs no token of its
-own. A view that raises `TurnoutError` shows that error.
+A view is a function of a `Visit`, listed under its tab in `ui.py`. Every view lies directly under
+the site's root, so a relative link such as `link("run", id=id)` works under any path. `access.py`
+has checked each request before a view sees it, so a form needs no token of its own. A view that
+raises `TurnoutError` shows that error.
 """
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -28,15 +28,6 @@ MOST_COUNTED = 99  # items, beside the inbox's name
 
 T = TypeVar("T")
 View = Callable[["Visit"], Awaitable[web.Response]]
-
-
-@dataclass(frozen=True)
-class Tab:
-    """A tab and its views by their paths. `get[name]` is its first page. Only `post` may write."""
-
-    name: str
-    get: Mapping[str, View]
-    post: Mapping[str, View] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

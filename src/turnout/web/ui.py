@@ -14,12 +14,23 @@ from aiohttp.typedefs import Handler
 from turnout.errors import TurnoutError
 from turnout.journal.store import Journal, JournalLike, open_journal
 from turnout.runtime.inbox.decisions import logged_in_user
-from turnout.web import inbox, review, runs, status, studies
+from turnout.web import inbox, report_views, review, runs
 from turnout.web.access import USER_HEADER, Proxy, Token, add_headers
 from turnout.web.html import shown
 from turnout.web.tab import View, Visit
 
-TABS = [inbox.TAB, runs.TAB, studies.TAB, review.TAB, status.TAB]
+# Each tab's views by their paths. A tab opens at its own name. Only a POST may write.
+GET: dict[str, dict[str, View]] = {
+    "inbox": {"inbox": inbox.show_inbox, "outcome": inbox.show_outcome},
+    "runs": {"runs": runs.show_runs, "run": runs.show_run},
+    "studies": {"studies": report_views.show_studies, "study": report_views.show_study},
+    "review": {"review": review.show_review, "backtest": report_views.show_backtest},
+    "status": {"status": report_views.show_status},
+}
+POST: dict[str, dict[str, View]] = {
+    "inbox": {"decide": inbox.decide},
+    "review": {"grade": review.grade, "hold": review.hold_question},
+}
 LOOPBACK = "127.0.0.1"
 
 
@@ -76,10 +87,10 @@ class _Site:
         app.on_response_prepare.append(add_headers)
         for root in self.access.mounts:
             app.add_routes(web.get(path, self._home) for path in {root, root[:-1] or "/"})
-            for tab in TABS:
-                for route, views in ((web.get, tab.get), (web.post, tab.post)):
+            for route, tabs in ((web.get, GET), (web.post, POST)):
+                for tab, views in tabs.items():
                     app.add_routes(
-                        route(root + path, partial(self._answer, tab.name, view))
+                        route(root + path, partial(self._answer, tab, view))
                         for path, view in views.items()
                     )
         return app
@@ -99,8 +110,8 @@ class _Site:
         except (ValueError, LookupError):
             raise web.HTTPBadRequest(text="That form cannot be read.") from None
         person = self.access.name(request, form.get("by", "")) or logged_in_user()
-        signed_in, names = isinstance(self.access, Proxy), [each.name for each in TABS]
-        visit = Visit(self.journal, request.query, form, person, signed_in, tab, names)
+        signed_in = isinstance(self.access, Proxy)
+        visit = Visit(self.journal, request.query, form, person, signed_in, tab, [*GET])
         try:
             return await view(visit)
         except TurnoutError as error:

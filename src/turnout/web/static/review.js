@@ -1,6 +1,5 @@
 // Sends a reviewer's answer, by button or by key, and goes on to the next question.
 const form = document.querySelector("#answer");
-const nameField = document.querySelector("#by"); // there is none behind a sign-in proxy
 const fault = document.querySelector("#fault");
 const evidence = document.querySelector("#evidence");
 const fields = Object.fromEntries(new FormData(form));
@@ -12,7 +11,7 @@ const enable = (enabled) => buttons.forEach((button) => (button.disabled = !enab
 setTimeout(enable, 300, true);
 // The address always names the question that is shown, so that a link or a reload gives it again.
 if (fields.question) history.replaceState(null, "", `?${new URLSearchParams({ id: fields.id, question: fields.question })}`);
-nameField?.addEventListener("keydown", ({ key }) => key === "Enter" && nameField.blur());
+by?.addEventListener("keydown", ({ key }) => key === "Enter" && by.blur());
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 form.querySelector("[value=undo]").hidden = !given.length;
 if (evidence) {
@@ -31,7 +30,7 @@ if (fields.question) hold().catch(() => null);
 async function send(answer) {
   enable(false);
   const undo = answer === "undo";
-  const body = new URLSearchParams({ ...(undo ? given.at(-1) : fields), answer, by: nameField?.value ?? "" });
+  const body = new URLSearchParams({ ...(undo ? given.at(-1) : fields), answer, by: by?.value ?? "" });
   const response = await fetch("grade", { method: "POST", body }).catch(() => null);
   const reply = await response?.json().catch(() => null);
   if (reply?.next) {
@@ -46,7 +45,7 @@ async function send(answer) {
 
 for (const button of buttons) button.onclick = () => send(button.value);
 addEventListener("keydown", (event) => {
-  if (event.target === nameField || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.target === by || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
   const pressed = (button) => !button.hidden && button.ariaKeyShortcuts === event.key.toLowerCase();
   buttons.find(pressed)?.click();
 });
