@@ -13,7 +13,7 @@ from turnout.backtest.shapes import defaults
 from turnout.errors import SetupError
 from turnout.integrations.outside import Outside, is_outside_agent, outside
 from turnout.integrations.outside.exchange import Roles
-from turnout.integrations.outside.reach import values_used
+from turnout.runtime.engine.reach import values_used
 from turnout.runtime.flow import Flow, Stage, as_design
 from turnout.runtime.runs.design import Design
 from turnout.runtime.tools.tool import Tool

@@ -30,7 +30,7 @@ try:
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    from turnout.integrations.mcp.link import Link, Refused
+    from turnout.integrations.mcp.link import Link
 except ImportError:
     raise SetupError('MCP needs an extra: pip install ".[mcp]" in a clone.') from None
 
@@ -143,10 +143,7 @@ class _Remote(Tool[Any]):
         seconds: float | None = None,
     ) -> None:
         async def call(**arguments: Any) -> Any:
-            try:
-                result = await link.call(listed.name, arguments, writes=policy is not None)
-            except Refused as error:
-                raise ToolError(str(error)) from None
+            result = await link.call(listed.name, arguments, writes=policy is not None)
             if result.is_error:
                 said = link.scrub(_text(result)) or "The tool failed."
                 raise ToolError(said) if clean_errors else RuntimeError(said)
@@ -158,7 +155,13 @@ class _Remote(Tool[Any]):
         name = call.__name__ = name or safe_name(listed.name)
         super().__init__(call, policy, name=name, seconds=seconds)
         self.function = _ByName(call, name)
-        self._validator  # noqa: B018 (a schema that cannot be used is refused now, not in a run)
+        try:  # a schema that cannot be used is refused now, not in a run
+            kind = validators.validator_for(listed.input_schema, Draft202012Validator)
+            kind.check_schema(listed.input_schema)
+        except (SchemaError, re.error) as error:
+            problem = str(error).partition("\n")[0]
+            raise SetupError(f"The server's schema for {self.name} is invalid: {problem}") from None
+        self._validator = kind(self.schema.schema, registry=Registry())  # it fetches no reference
 
     def argument_names(self) -> list[str]:
         return list(self._listed.input_schema.get("properties", ()))
@@ -193,16 +196,6 @@ class _Remote(Tool[Any]):
             for name in self._gated()
             if isinstance(fields[name], dict) and fields[name].get("default") is not None
         }
-
-    @cached_property
-    def _validator(self) -> Any:
-        try:
-            kind = validators.validator_for(self._listed.input_schema, Draft202012Validator)
-            kind.check_schema(self._listed.input_schema)
-        except (SchemaError, re.error) as error:
-            problem = str(error).partition("\n")[0]
-            raise SetupError(f"The server's schema for {self.name} is invalid: {problem}") from None
-        return kind(self.schema.schema, registry=Registry())  # so that no reference is fetched
 
     def validate(self, given: Json | str) -> Json:
         try:

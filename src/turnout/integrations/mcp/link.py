@@ -27,15 +27,12 @@ from mcp.client.streamable_http import streamable_http_client
 
 from turnout.errors import SetupError
 from turnout.models.base import check_address
+from turnout.runtime.engine.exceptions import ToolError
 from turnout.secrets import address_secrets, named_secrets, printable, public_address
 
 T = TypeVar("T")
 
 MOST_PAGES = 100
-
-
-class Refused(Exception):
-    """The call changed nothing: it was never sent, or it is a read that the server refused."""
 
 
 @dataclass
@@ -82,7 +79,7 @@ class Link:
     async def call(
         self, name: str, arguments: dict[str, Any], *, writes: bool
     ) -> mcp_types.CallToolResult:
-        """Raises `Refused` if nothing was changed, and anything else if something may have been."""
+        """Raises `ToolError` if nothing was changed, and another error if something may have."""
         return await asyncio.wrap_future(_submit(self._call(name, arguments, writes)))
 
     def scrub(self, text: str) -> str:
@@ -111,7 +108,7 @@ class Link:
             # No error code proves that a write did not run. A server answers "invalid params" for
             # any validation error in its handler, even one that comes after the effect.
             refused = isinstance(error, MCPError) and not writes
-            raise (Refused if refused else ConnectionError)(self._told(error)) from None
+            raise (ToolError if refused else ConnectionError)(self._told(error)) from None
 
     async def _working_client(self) -> Client:
         """A write sent down a dead connection has an unknown outcome, so try the line first."""
@@ -125,7 +122,7 @@ class Link:
             except Exception as error:
                 trouble = self._told(error)
                 await self._drop(keeper)
-        raise Refused(f"The MCP server {self.name} can't be reached: {trouble}.")
+        raise ToolError(f"The MCP server {self.name} can't be reached: {trouble}.")
 
     def _client(self) -> asyncio.Future[Client]:
         loop = asyncio.get_running_loop()

@@ -7,7 +7,6 @@ import re
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
 from importlib import import_module
 from types import FunctionType
 from typing import Any
@@ -114,13 +113,6 @@ class Outside(Design[Any]):
                     raise kind(secrets.mask(said)) from None
 
 
-@dataclass
-class _Held:
-    """Keeps an agent out of a study's fingerprint: a library's objects change as they run."""
-
-    agent: Any = field(compare=False)
-
-
 class _Built(Outside):
     """An agent that was built with another library, and runs in this process."""
 
@@ -136,14 +128,13 @@ class _Built(Outside):
         self.builds = not is_outside_agent(agent) and callable(agent)
         self.outside = "built for each run" if self.builds else _library(agent)[0]
         super().__init__(name or getattr(agent, "name", None) or "outside", price)
-        self.held, self.hooks, self.options, self.roles = _Held(agent), hooks, options, roles
+        self.agent, self.hooks, self.options, self.roles = agent, hooks, options, roles
         # Without these, an edit to its prompt or tools would leave a study's old trials standing.
         self.origins = [agent] if self.builds else list(_origins(agent, self.homes))
 
     async def answer(self, scope: Scope, input: Any, tally: CallTally) -> Any:
         prepare, pick = self.hooks
-        agent = self.held.agent(scope.deps) if self.builds else self.held.agent
-        agent = await awaited(agent)
+        agent = await awaited(self.agent(scope.deps)) if self.builds else self.agent
         runner = import_module(f"turnout.integrations.outside.{_library(agent)[1]}")
         exchange = OutsideExchange(scope, tally, self.roles or Roles())
         input = prepare(input) if prepare else input

@@ -8,7 +8,6 @@ process. Outside a Turnout run, the wrappers only pass the call on.
 from __future__ import annotations
 
 import inspect
-from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -21,15 +20,14 @@ from langchain_core.tools import BaseTool
 
 from turnout.errors import SetupError
 from turnout.integrations.outside.exchange import OutsideExchange
-from turnout.integrations.outside.reach import values_used
 from turnout.runtime.engine.exceptions import ToolError
-from turnout.runtime.engine.reach import names_in
+from turnout.runtime.engine.reach import names_in, values_used
 from turnout.runtime.engine.scope import current
 from turnout.runtime.engine.values import as_text
 
 _exchange: ContextVar[OutsideExchange | None] = ContextVar("turnout_exchange", default=None)
 _passed: ContextVar[object] = ContextVar("turnout_passed", default=None)  # the tool now running
-_guarded: Counter[int] = Counter()  # the tools of the graphs that must not write just now
+_guarded: dict[OutsideExchange, set[int]] = {}  # the tools of graphs that must not write just now
 _INSIDE = ("nodes", "bound", "tools_by_name", "func", "afunc", "steps", "runnable", "tool")
 
 
@@ -42,14 +40,11 @@ def intercepting(graph: Any, exchange: OutsideExchange) -> Iterator[BaseCallback
         if (type(tool).run, type(tool).arun) != (BaseTool.run, BaseTool.arun):
             exchange.cannot_intercept(tool.name, "its class overrides `run`")
     token = _exchange.set(exchange)
-    _guarded.update(map(id, tools))
+    _guarded[exchange] = set(map(id, tools))
     try:
         yield _Offered(exchange, {tool.name for tool in tools})
     finally:
-        _guarded.subtract(map(id, tools))
-        for tool in tools:
-            if not _guarded[id(tool)]:
-                del _guarded[id(tool)]
+        del _guarded[exchange]
         _exchange.reset(token)
 
 
@@ -132,7 +127,7 @@ def _wrap_tools() -> None:
 
 def _exchange_for(tool: BaseTool) -> OutsideExchange | None:
     exchange = _exchange.get()
-    if exchange is None and _guarded[id(tool)] and current() is None:
+    if not (exchange or current()) and any(id(tool) in ids for ids in _guarded.copy().values()):
         raise SetupError(
             f"{tool.name} was called from a thread that the graph started itself, where it cannot "
             "be intercepted. Use a ToolNode, or LangChain's ContextThreadPoolExecutor."

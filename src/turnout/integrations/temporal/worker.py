@@ -58,19 +58,16 @@ async def serve(
     """
     store = open_journal(journal)
     await store.runs(limit=1)  # a wrong journal fails now, and not on the first run
-    work: dict[str, tuple[type, str, Callable[[str], Coroutine[Any, Any, Stop]]]] = {}
+    work: dict[str, tuple[type, Callable[..., Any]]] = {}
     served = [one for t in targets for one in ([t] if isinstance(t, Study) else t.arms)]
     for target in served:
         if isinstance(target, Study):
             name = task_queue(queue, target.title, "study")
-            work[name] = TrialWorkflow, TRIAL, partial(_try, store, target)
+            work[name] = TrialWorkflow, _heartbeating(TRIAL, partial(_try, store, target))
         else:
             target.locate()
-            work[task_queue(queue, target.label)] = (
-                RunWorkflow,
-                ADVANCE,
-                partial(_go, store, target),
-            )
+            name = task_queue(queue, target.label)
+            work[name] = RunWorkflow, _heartbeating(ADVANCE, partial(_go, store, target))
     if len(work) < len(served):
         raise SetupError("Two of these targets have one name. Give each its own name=.")
     client = await dispatcher().client()
@@ -79,12 +76,12 @@ async def serve(
             client,
             task_queue=name,
             workflows=[workflow],
-            activities=[_heartbeating(kind, job)],
+            activities=[job],
             max_concurrent_activities=concurrency,
             max_cached_workflows=0,  # histories are short, and no run then waits on a dead worker
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
         )
-        for name, (workflow, kind, job) in work.items()
+        for name, (workflow, job) in work.items()
     ]
     names = {target.label for target in served if not isinstance(target, Study)}
     async with AsyncExitStack() as stack:

@@ -60,9 +60,7 @@ def _parts(value: Any, names: _Names, inside_ours: tuple[str, ...]) -> Iterator[
     if kind is FunctionType:
         yield from (value.__globals__[name] for name in names & value.__globals__.keys())
         yield from value.__defaults__ or ()
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # it has no value yet
-                yield cell.cell_contents
+        yield from _closure(value)
     elif kind is MethodType:
         yield value.__func__
         yield from _attributes(value.__self__, frozenset([getattr(value, "__name__", "")]))
@@ -105,6 +103,19 @@ def names_in(code: CodeType) -> _Names:
     """The globals and attributes that code names, in its inner functions too."""
     inner = (names_in(constant) for constant in code.co_consts if type(constant) is CodeType)
     return frozenset(code.co_names).union(*inner)
+
+
+def values_used(function: FunctionType) -> list[Any]:
+    """Its closure, the globals that it names, and the names that it may take from modules."""
+    names = names_in(function.__code__)
+    used = [*map(function.__globals__.get, names), *_closure(function)]
+    return used + [vars(m).get(name) for m in used if isinstance(m, ModuleType) for name in names]
+
+
+def _closure(function: FunctionType) -> Iterator[object]:
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # it has no value yet
+            yield cell.cell_contents
 
 
 def _is_users(module: dict[str, Any]) -> bool:

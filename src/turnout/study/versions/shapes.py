@@ -68,6 +68,10 @@ class _RemoteFunction(_Function):
     """The function that calls a tool of an MCP server."""
 
 
+class _Held:
+    """Stands for another library's agent, which cannot count: its objects change as they run."""
+
+
 @dataclass(eq=False)
 class _Job:
     """What an agent asks of its model."""
@@ -151,6 +155,7 @@ _CASE = _dataclass(
     "Case", "id input expected needs_person off_path tags regression conversation extra"
 )
 _DESIGN = "name deps limits on_person"
+_BUILT = f"builds outside {_DESIGN} price held hooks options origins"
 
 # By module and class, as text, because the integrations are above studies in the import order.
 SHAPES = {
@@ -163,12 +168,11 @@ SHAPES = {
     "integrations.outside:_Built": Shape(
         "_Built",
         lambda design: (
-            _take(design, f"builds outside {_DESIGN} price held hooks options origins")
+            _take(design, _BUILT, held=_Held())
             | {role: sorted(names) for role, names in design.roles._asdict().items() if names}
         ),
         "ABCMeta",
     ),
-    "integrations.outside:_Held": _dataclass("_Held", ""),
     "integrations.outside.command:Command": Shape(
         "Command",
         lambda command: _take(
@@ -200,6 +204,7 @@ SHAPES = {
     "study.judge:Judge": _dataclass("Judge", "rubric model"),
     "study.study:Study": Shape("Study", _study),
     "study.versions.shapes:_Function": Shape("Callee", _Function.fields),
+    "study.versions.shapes:_Held": Shape("_Held", lambda _: {}),
     "study.versions.shapes:_Job": Shape("Job", _Job.fields),
     "study.versions.shapes:_RemoteFunction": Shape("_ByName", _Function.fields),
 }
