@@ -19,6 +19,7 @@ from turnout.text import call_text, text_of, texts_in, value_of
 T = TypeVar("T")
 Difference = Literal["writes", "hand_off", "output", "text"]
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,40})(\.\d{1,40})?")  # "007" is an id, and not the number 7
+_ID = re.compile(r"(^|_)(id|number|order|account|email|key|path)$|[a-z]Id$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,12 +182,8 @@ def names_its_subject(call: Action) -> bool:
 
 
 def _ids(write: Action) -> Json:
-    return {n: v for n, v in write.arguments.items() if isinstance(v, str | int) and _is_id(n)}
+    return {n: v for n, v in write.arguments.items() if isinstance(v, str | int) and _ID.search(n)}
 
 
 def _values(value: Any) -> Iterator[str]:
     return map(str.lower, texts_in(value))
-
-
-def _is_id(name: str) -> bool:
-    return bool(re.search(r"(^|_)(id|number|order|account|email|key|path)$|[a-z]Id$", name))

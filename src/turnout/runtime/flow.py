@@ -208,12 +208,6 @@ def as_design(design: Design[T] | Callable[..., Any]) -> Design[T]:
     return design if isinstance(design, Design) else Flow(design)
 
 
-class _FlowDecorator(Protocol):
-    """What `flow(...)` returns, for type checkers."""
-
-    def __call__(self, fn: Callable[Q, Awaitable[T]], /) -> Flow[T, Q]: ...
-
-
 @overload
 def flow(fn: Callable[Q, Awaitable[T]], /) -> Flow[T, Q]: ...
 @overload
@@ -224,7 +218,7 @@ def flow(
     limits: Limits | None = ...,
     on_person: Callable[[Item], object] | None = ...,
     on_reply: Callable[[Delivery], object] | None = ...,
-) -> _FlowDecorator: ...
+) -> Callable[[Callable[Q, Awaitable[T]]], Flow[T, Q]]: ...
 def flow(fn: Any = None, /, **options: Any) -> Any:
     """Make an async function a flow.
 

@@ -92,15 +92,6 @@ class Rule:
                 yield Read(self.tool, arguments, call_key(self.tool, arguments), needs)
 
 
-@dataclass(slots=True)
-class _Due:
-    """What one rule still wants to read because of one result."""
-
-    rule: Rule
-    reads: Sequence[Read]
-    room: int
-
-
 class ReadAhead:
     """Follows an agent's conversation, and says which reads its rules want now."""
 
@@ -110,7 +101,8 @@ class ReadAhead:
         for rule in rules:
             _check(rule, tools)
             self._rules.setdefault(rule.after, []).append(rule)
-        self._due: list[_Due] = []
+        # What a rule still wants to read because of one result, and how many of those it may.
+        self._due: list[tuple[Rule, Sequence[Read], int]] = []
         self._fresh: set[Key] = set()
         self._tools_read: set[str] = set()
         self._said: set[str] = set()
@@ -154,29 +146,28 @@ class ReadAhead:
     def next(self) -> list[Read]:
         """The reads to make now. Each is given once, so one that fails is not tried again."""
         batch: list[Read] = []
-        waiting = []
-        for due in self._due:
-            rule, held = due.rule, []
+        due, self._due = self._due, []
+        for rule, reads, room in due:
             if rule.unless_read and rule.tool in self._tools_read:
                 continue
             cued = not rule.cues or not rule.cues.isdisjoint(self._said)
-            for read in due.reads:
+            held = []
+            for read in reads:
                 if not cued or (read.needs is not None and read.needs.isdisjoint(self._said)):
                     held.append(read)
-                elif due.room and self._room and read.key not in self._fresh:
+                elif room and self._room and read.key not in self._fresh:
                     self._fresh.add(read.key)
-                    due.room -= 1
+                    room -= 1
                     self._room -= 1
                     batch.append(read)
-            if held and due.room:
-                waiting.append(_Due(rule, held, due.room))
-        self._due = waiting
+            if held and room:
+                self._due.append((rule, held, room))
         return batch
 
     def _trigger(self, after: str | None, seen: Seen) -> None:
         for rule in self._rules.get(after, ()):
             if reads := rule.reads(seen):
-                self._due.append(_Due(rule, reads, rule.at_most))
+                self._due.append((rule, reads, rule.at_most))
 
 
 def call_key(tool: str, arguments: Any) -> Key:

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from turnout.text import texts_in
+from turnout.text import texts_in, value_of
 
 
 class Every(Enum):
@@ -119,10 +118,7 @@ EMAIL = Match(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+")
 def parsed(result: Any) -> Any:
     """Text that holds a JSON object or list as that value; anything else as it is."""
     if isinstance(result, str) and result.lstrip()[:1] in ("{", "["):
-        try:
-            return json.loads(result)
-        except (ValueError, RecursionError):
-            return result
+        return value_of(result)
     return result
 
 
