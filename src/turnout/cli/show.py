@@ -7,8 +7,9 @@ from turnout.cli.output import JsonFlag, print_json, say
 from turnout.errors import TurnoutError
 from turnout.journal import account, experiments
 from turnout.journal.events import SHOWN
+from turnout.journal.records import Stored
 from turnout.journal.steps import Step, ending, steps, total_usage
-from turnout.journal.store import Journal, Stored, open_journal
+from turnout.journal.store import Journal, open_journal
 from turnout.text import one_line, text_of, when
 
 

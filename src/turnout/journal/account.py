@@ -8,11 +8,10 @@ from __future__ import annotations
 import json
 import re
 
-from turnout.journal import background
+from turnout.journal import messages
 from turnout.journal.events import answers, start_of
-from turnout.journal.records import Item, Json, RunRecord, Write, resume_command
+from turnout.journal.records import Item, Json, RunRecord, Stored, Write, resume_command
 from turnout.journal.steps import ending, steps
-from turnout.journal.store import Stored
 from turnout.text import one_line, text_of, when
 
 KINDS = {
@@ -27,7 +26,13 @@ _VERDICTS = {"happened": "Recorded as done", "not_happened": "Recorded as not do
 
 
 def conversation(stored: Stored) -> list[Json]:
-    return background.conversation(stored.events, stored.messages, stored.record.id)
+    """The request and each later message: its `id`, `at` and `input`, and `output` if answered."""
+    first = start_of(stored.events)["input"] | {"id": stored.record.id, "at": stored.events[0].at}
+    said = [*map(messages.shown, (first, *stored.messages))]
+    for message, answer in zip(said, answers(stored.events), strict=False):
+        if "halt" not in answer:
+            message["output"] = answer["value"]
+    return said
 
 
 def write_call(tool: str | None, arguments: Json | None) -> str:

@@ -5,38 +5,22 @@ It is read from the item's run each time, so it is up to date and the journal ho
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from turnout.journal.events import Closed, Gated, Intended, answers, start_of
-from turnout.journal.messages import shown
-from turnout.journal.records import Event, Item, Json, Write
+from turnout.journal.account import conversation
+from turnout.journal.events import Closed, Gated, Intended, answers
+from turnout.journal.records import Event, Item, Stored
 from turnout.journal.steps import steps
 
 _FINDING_OUT = ("tool", "step", "ask", "agent")
 
 
-def conversation(events: Sequence[Event], later: Iterable[Json], id: str) -> list[Json]:
-    """The request and each later message: its `id`, `at` and `input`, and `output` if answered."""
-    first = start_of(events)["input"] | {"id": id, "at": events[0].at}
-    messages = [*map(shown, (first, *later))]
-    for message, answer in zip(messages, answers(events), strict=False):
-        if "halt" not in answer:
-            message["output"] = answer["value"]
-    return messages
-
-
-def add_background(
-    items: Sequence[Item],
-    events: Sequence[Event],
-    later: Iterable[Json],
-    writes: Iterable[Write],
-    id: str,
-) -> None:
-    """Fill in the items of the run with this id, but for their `steps`."""
+def add_background(items: Sequence[Item], stored: Stored) -> None:
+    """Fill in items of this run, but for their `steps`."""
     if not items:
         return
-    messages = conversation(events, later, id)
-    current, made = min(len(answers(events)), len(messages) - 1), [w.to_json() for w in writes]
+    messages, made = conversation(stored), [write.to_json() for write in stored.writes]
+    current = min(len(answers(stored.events)), len(messages) - 1)
     for item in items:
         item.request = messages[item.details.get("message", current)]["input"]
         item.conversation, item.writes = messages, made

@@ -181,6 +181,17 @@ class Item:
         return asdict(self) | {"next": self.next}
 
 
+@dataclass(slots=True)
+class Stored:
+    """All that the journal holds of one run."""
+
+    record: RunRecord
+    events: list[Event]
+    items: list[Item] = field(default_factory=list)
+    writes: list[Write] = field(default_factory=list)
+    messages: list[Json] = field(default_factory=list)
+
+
 @dataclass(frozen=True, slots=True)
 class Delivery:
     """One reply of a run, as `on_reply` is given it.

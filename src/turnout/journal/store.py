@@ -23,7 +23,7 @@ from turnout.journal.labels import Labels, matching
 from turnout.journal.lease import INSERT_EVENT, Lease, lease_seconds
 from turnout.journal.location import URLS, address
 from turnout.journal.outcomes import DAY
-from turnout.journal.records import Event, Item, Json, RunRecord, Write, encode
+from turnout.journal.records import Event, Item, Json, RunRecord, Stored, Write, encode
 from turnout.journal.runs import ALL, MARK_DUE, delete_runs, events_of, select_runs
 from turnout.journal.search import find
 from turnout.journal.sqlite import SQLite
@@ -56,17 +56,6 @@ class NewRun:
     labels: dict[str, str] = field(default_factory=dict)
     version: str = ""
     entry: experiments.Entry | None = None
-
-
-@dataclass(slots=True)
-class Stored:
-    """All that the journal holds of one run."""
-
-    record: RunRecord
-    events: list[Event]
-    items: list[Item] = field(default_factory=list)
-    writes: list[Write] = field(default_factory=list)
-    messages: list[Json] = field(default_factory=list)
 
 
 class InMemory(NamedTuple):
@@ -401,10 +390,11 @@ class Journal:
             await asyncio.to_thread(self.db.compact)
 
 
-def _load(tx: Transaction, run: RunRecord) -> Stored:
+def _load(tx: Transaction, run: RunRecord, only: list[Item] | None = None) -> Stored:
+    """A run with all its items, or with `only` these."""
     n = run.number
     sent = messages.after(tx, n)
-    return Stored(run, events_of(tx, n), items.of_run(tx, n), writes.of_run(tx, n), sent)
+    return Stored(run, events_of(tx, n), only or items.of_run(tx, n), writes.of_run(tx, n), sent)
 
 
 def _with_background(tx: Transaction, found: list[Item]) -> list[Item]:
@@ -412,10 +402,10 @@ def _with_background(tx: Transaction, found: list[Item]) -> list[Item]:
     for item in found:
         by_run.setdefault((item.run, item.space, item.tenant), []).append(item)
     for own in by_run.values():
-        for (n,) in tx.rows("SELECT run FROM items WHERE id = ?", (own[0].id,)):
-            events = events_of(tx, n)
-            add_background(own, events, messages.after(tx, n), writes.of_run(tx, n), own[0].run)
-            add_steps(own, events)
+        for run in select_runs(tx, "n = (SELECT run FROM items WHERE id = ?)", (own[0].id,)):
+            stored = _load(tx, run, own)
+            add_background(own, stored)
+            add_steps(own, stored.events)
     return found
 
 

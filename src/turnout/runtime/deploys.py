@@ -10,8 +10,8 @@ from typing import Any
 from turnout.journal.copy import without_migrating
 from turnout.journal.events import start_of
 from turnout.journal.labels import Labels
-from turnout.journal.records import Json, RunRecord
-from turnout.journal.store import Journal, JournalLike, Stored, open_journal
+from turnout.journal.records import Json, RunRecord, Stored
+from turnout.journal.store import Journal, JournalLike, open_journal
 from turnout.runtime.engine.run import Options
 from turnout.runtime.runs.finish import ended_before
 from turnout.runtime.runs.folders import Origin

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from turnout.journal import account
 from turnout.journal.events import Decided, each
-from turnout.journal.records import Item
+from turnout.journal.records import Item, Stored
 from turnout.journal.steps import Step, steps
-from turnout.journal.store import Journal, Stored
+from turnout.journal.store import Journal
 from turnout.runtime.inbox.answers import expected
 from turnout.web.fields import FormField, fields
 

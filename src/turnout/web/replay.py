@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from turnout.journal.events import Started, each
-from turnout.journal.records import Json
+from turnout.journal.records import Json, Stored
 from turnout.journal.steps import Step, ending, steps
-from turnout.journal.store import Stored
 from turnout.models.messages import Usage
 from turnout.models.prices import Price
 from turnout.study.results.departures import STOPS

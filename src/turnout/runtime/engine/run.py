@@ -15,9 +15,9 @@ from turnout.journal.database import JournalError, Mode, Transaction
 from turnout.journal.events import Reopened
 from turnout.journal.experiments import Entry
 from turnout.journal.lease import Lease, LeaseLost
-from turnout.journal.records import Event, Item, Json, Status, Write
+from turnout.journal.records import Event, Item, Json, Status, Stored, Write
 from turnout.journal.steps import ending
-from turnout.journal.store import Journal, JournalLike, Stored
+from turnout.journal.store import Journal, JournalLike
 from turnout.models.messages import Reply, Request
 from turnout.models.model import Model, ModelLike
 from turnout.runtime.engine.activity import ActiveCall, Activity, Driver, wake

@@ -9,9 +9,8 @@ from typing import Any
 from turnout import secrets
 from turnout.errors import SetupError
 from turnout.journal.events import Closed, Stopped, each, start_of
-from turnout.journal.records import Event, Json
+from turnout.journal.records import Event, Json, Stored
 from turnout.journal.steps import total_usage
-from turnout.journal.store import Stored
 from turnout.runtime.engine.values import digest
 from turnout.runtime.runs.runnable import Runnable
 

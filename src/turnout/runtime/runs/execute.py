@@ -14,8 +14,8 @@ from turnout.journal.database import JournalError
 from turnout.journal.events import Resumed
 from turnout.journal.items import Notice
 from turnout.journal.lease import Lease, LeaseLost, heart
-from turnout.journal.records import RunRecord
-from turnout.journal.store import InMemory, Journal, Stored
+from turnout.journal.records import RunRecord, Stored
+from turnout.journal.store import InMemory, Journal
 from turnout.runtime.engine.exceptions import Halt, tool_failure
 from turnout.runtime.engine.exits import is_shutdown
 from turnout.runtime.engine.limits import UNSET, Limits

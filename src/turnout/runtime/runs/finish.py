@@ -11,9 +11,8 @@ from turnout.journal.background import add_background
 from turnout.journal.events import Closed, Stopped
 from turnout.journal.items import Notice
 from turnout.journal.outcomes import Outcome, fell_back
-from turnout.journal.records import Item, Json, Write
+from turnout.journal.records import Item, Json, Stored, Write
 from turnout.journal.steps import ending
-from turnout.journal.store import Stored
 from turnout.models.messages import Usage
 from turnout.runtime.engine.exceptions import Halt
 from turnout.runtime.engine.result import Result
@@ -102,7 +101,7 @@ async def put_away(
             run.items.update((item.id, item) for item in stored)
         result.waiting = [run.items[item.id] for item in needs if item.kind != "failed"]
     if waiting := result.waiting:
-        add_background(waiting, run.events, conversation.messages[1:], writes, record.id)
+        add_background(waiting, Stored(record, run.events, [], writes, conversation.messages[1:]))
         later = [messages.shown(message) for message in conversation.later]
         # Events in memory may hold a key that the journal masks.
         request, said = secrets.conceal([waiting[0].request, waiting[0].conversation])
@@ -199,7 +198,7 @@ def stored_result(
     result.waiting = [
         item for item in stored.items if item.kind in ("approval", "unknown") and not item.decision
     ]
-    add_background(result.waiting, events, stored.messages, stored.writes, record.id)
+    add_background(result.waiting, stored)
     # The last message may have its answer while a process is still putting the run away.
     answered = len(conversation.outcomes) if under_way else conversation.current
     if message is not None and message < answered:

@@ -7,9 +7,8 @@ import time
 from turnout.errors import TurnoutError
 from turnout.journal.events import Closed
 from turnout.journal.items import ABOUT_A_RUN
-from turnout.journal.records import Event, Item
+from turnout.journal.records import Event, Item, Stored
 from turnout.journal.steps import ending
-from turnout.journal.store import Stored
 from turnout.runtime.runs.conversation import Conversation, closing
 from turnout.runtime.runs.notices import about_run
 

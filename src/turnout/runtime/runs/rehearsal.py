@@ -17,8 +17,8 @@ from typing import Any, Literal, NamedTuple, NoReturn
 from turnout import secrets
 from turnout.journal.events import Reopened, ToolEnded, each, start_of
 from turnout.journal.lease import Lease
-from turnout.journal.records import Event, Json
-from turnout.journal.store import Journal, Stored
+from turnout.journal.records import Event, Json, Stored
+from turnout.journal.store import Journal
 from turnout.runtime.engine.exceptions import Halt, StartOver, ToolError
 from turnout.runtime.engine.run import Options, Run
 from turnout.runtime.engine.scope import Scope

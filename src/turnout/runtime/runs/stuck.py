@@ -14,9 +14,9 @@ from turnout import secrets
 from turnout.errors import TurnoutError
 from turnout.journal.events import start_of
 from turnout.journal.lease import lease_seconds
-from turnout.journal.records import Item, RunRecord
+from turnout.journal.records import Item, RunRecord, Stored
 from turnout.journal.steps import ending
-from turnout.journal.store import GRACE, Journal, Stored
+from turnout.journal.store import GRACE, Journal
 from turnout.runtime.engine.threads import is_run_sync_loop
 from turnout.runtime.runs.conversation import Conversation
 from turnout.runtime.runs.notices import about_run, in_doubt, notify, story

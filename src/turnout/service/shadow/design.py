@@ -18,10 +18,10 @@ from turnout.journal import experiments
 from turnout.journal.database import Transaction
 from turnout.journal.events import Gated, each, start_of, usage_of
 from turnout.journal.experiments import SHADOW, Entry
-from turnout.journal.records import Event, Json, RunRecord
+from turnout.journal.records import Event, Json, RunRecord, Stored
 from turnout.journal.runs import delete_runs
 from turnout.journal.steps import ending, total_usage
-from turnout.journal.store import Journal, Stored
+from turnout.journal.store import Journal
 from turnout.models.model import restore_model
 from turnout.runtime.endings import Ending, difference
 from turnout.runtime.engine.limits import Limits

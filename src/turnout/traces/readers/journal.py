@@ -9,8 +9,8 @@ from typing import Any
 from turnout.economics.costs import Costs
 from turnout.journal import grades
 from turnout.journal.events import Abandoned, Closed, Opened, Replied, ToolEnded, start_of
-from turnout.journal.records import Event, RunRecord
-from turnout.journal.store import Journal, Stored, open_journal
+from turnout.journal.records import Event, RunRecord, Stored
+from turnout.journal.store import Journal, open_journal
 from turnout.models.messages import Json, Reply, Schema, Usage
 from turnout.runtime.engine.threads import run_sync
 from turnout.runtime.engine.transcript import is_usable
