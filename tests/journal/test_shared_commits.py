@@ -11,8 +11,8 @@ import pytest
 import turnout
 from turnout import flow, step, tool
 from turnout.journal.lease import LeaseLost
-from turnout.journal.records import Event
-from turnout.journal.store import NewRun, open_journal
+from turnout.journal.records import Event, RunRecord
+from turnout.journal.store import open_journal
 
 
 @pytest.fixture(params=["postgres", "pgbouncer"])
@@ -25,8 +25,9 @@ async def journal(request, own_journal, monkeypatch):
 
 async def leases(journal, count):
     """So many new runs, each with one event to commit."""
-    new = NewRun("f", "", "", {})
-    taken = await asyncio.gather(*(journal.create(str(n), "", new) for n in range(count)))
+    taken = await asyncio.gather(
+        *(journal.create(RunRecord(0, str(n), "", "f", "", ""), {}) for n in range(count))
+    )
     for _, lease in taken:
         lease.add(Event("note", "k", "", 0, {}))
         lease.drop()

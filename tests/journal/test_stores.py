@@ -17,8 +17,8 @@ from turnout import flow, step
 from turnout.journal.copy import copy_journal
 from turnout.journal.database import JournalError
 from turnout.journal.lease import LeaseLost
-from turnout.journal.records import Event
-from turnout.journal.store import NewRun, open_journal
+from turnout.journal.records import Event, RunRecord
+from turnout.journal.store import open_journal
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text(st.characters()),
@@ -38,7 +38,7 @@ async def echo(value):
 
 
 async def create(id="a"):
-    return await open_journal().create(id, "", NewRun("f", "", "", {}))
+    return await open_journal().create(RunRecord(0, id, "", "f", "", ""), {})
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))

@@ -61,9 +61,9 @@ class RunRecord:
     name: str
     target: str
     input: str
-    status: Status
-    started: float
-    updated: float
+    status: Status = "running"
+    started: float = 0.0
+    updated: float = 0.0
     tenant: str = ""
     version: str = ""  # of the code that first ran it
     labels: dict[str, str] = field(default_factory=dict)

@@ -7,7 +7,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -44,20 +43,6 @@ _INSERT_START = (
 _INSERT_LABEL = f"INSERT INTO labels SELECT ?, ?, n {_OURS} ON CONFLICT DO NOTHING"
 
 
-@dataclass(slots=True)
-class NewRun:
-    """What the journal needs in order to start a run."""
-
-    name: str
-    target: str
-    preview: str
-    start: Json
-    tenant: str = ""
-    labels: dict[str, str] = field(default_factory=dict)
-    version: str = ""
-    entry: experiments.Entry | None = None
-
-
 class InMemory(NamedTuple):
     """How much of a run a process still has in memory."""
 
@@ -78,13 +63,15 @@ class Journal:
     async def read(self, work: Callable[[Transaction], T]) -> T:
         return await self.db.transact(work, "read")
 
-    async def create(self, id: str, space: str, new: NewRun) -> tuple[Stored, Lease] | None:
-        """Start a run and own it. None if the id is taken."""
+    async def create(
+        self, new: RunRecord, facts: Json, entry: experiments.Entry | None = None
+    ) -> tuple[Stored, Lease] | None:
+        """Start a run and own it, filling in its number and times. None if the id is taken."""
         owner, now, seconds = os.urandom(8).hex(), time.time(), lease_seconds()
-        preview = secrets.mask(new.preview)[:200]
+        preview = secrets.mask(new.input)[:200]
         preview = preview.encode(errors="replace").decode().replace("\0", "")
-        values = (id, space, new.name, new.target, preview, now, now, owner, seconds)
-        ours, start = (id, space, new.tenant, owner), secrets.to_json(new.start)
+        values = (new.id, new.space, new.name, new.target, preview, now, now, owner, seconds)
+        ours, start = (new.id, new.space, new.tenant, owner), secrets.to_json(facts)
         named = encode(new.labels) if new.labels else "{}"
 
         def work(tx: Transaction) -> int | None:
@@ -93,18 +80,17 @@ class Journal:
             for label in new.labels.items():
                 tx.run(_INSERT_LABEL, (*label, *ours))
             # Any number will do as a guess, unless a later statement needs the real one.
-            for (number,) in tx.rows(f"SELECT n {_OURS}", ours, None if new.entry else [(0,)]):
-                if new.entry:
-                    experiments.enter(tx, number, new.entry)
+            for (number,) in tx.rows(f"SELECT n {_OURS}", ours, None if entry else [(0,)]):
+                if entry:
+                    experiments.enter(tx, number, entry)
                 return int(number)
             return None
 
         number = await self.db.transact(work)
         if number is None:
             return None
-        record = RunRecord(number, id, space, new.name, new.target, preview, "running", now, now)
-        record.tenant, record.version, record.labels = new.tenant, new.version, new.labels
-        stored = Stored(record, [Event("start", "", "", now, new.start)])
+        new.number, new.input, new.started, new.updated = number, preview, now, now
+        stored = Stored(new, [Event("start", "", "", now, facts)])
         return stored, Lease(self.db, number, owner, 1, seconds)
 
     async def acquire(

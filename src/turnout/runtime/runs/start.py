@@ -12,7 +12,7 @@ from turnout.errors import SetupError, TurnoutError
 from turnout.journal.labels import valid, valid_name
 from turnout.journal.lease import LeaseLost, released
 from turnout.journal.records import RunRecord
-from turnout.journal.store import Journal, NewRun, open_journal
+from turnout.journal.store import Journal, open_journal
 from turnout.models.model import default_model, resolve
 from turnout.runtime.engine.exceptions import StartOver
 from turnout.runtime.engine.limits import UNSET
@@ -67,9 +67,9 @@ async def start(design: Runnable[T], input: Any, options: Options) -> Result[T]:
         facts["queue"] = queue
         if not (design.named or design.target):
             raise SetupError("Workers find an agent by its name. Give this one name=.")
-    new = NewRun(design.label, design.target, as_text(input), facts, tenant, labels)
-    new.version, new.entry = "" if queue else design.version, options.entry
-    taken = await journal.create(id, options.space, new)
+    new = RunRecord(0, id, options.space, design.label, design.target, as_text(input))
+    new.tenant, new.labels, new.version = tenant, labels, "" if queue else design.version
+    taken = await journal.create(new, facts, options.entry)
     with suppress(LeaseLost):
         if taken and queue:
             await taken[1].release("running", {})
