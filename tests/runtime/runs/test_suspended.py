@@ -74,9 +74,7 @@ async def test_a_run_that_another_process_has_moved_is_replayed(store, monkeypat
     first, second, third = (await payroll.run(3)).waiting
     await turnout.approve(first.id)
     with monkeypatch.context() as elsewhere:
-        elsewhere.setattr(
-            "turnout.runtime.runs.execute.kept_runs", suspended.Suspended(lambda _: None)
-        )
+        elsewhere.setattr(suspended, "_kept", {})
         elsewhere.setattr(suspended, "LEAST_EVENTS", 10**6)
         await turnout.approve(second.id)
     assert (await turnout.approve(third.id)).status == "done"

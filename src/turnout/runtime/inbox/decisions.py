@@ -29,7 +29,8 @@ from turnout.runtime.runs.finish import stored_result
 from turnout.runtime.runs.giving_back import GIVEN_BACK, events_to_give_back
 from turnout.runtime.runs.notices import notify
 from turnout.runtime.runs.queue import refuse_changes, wake
-from turnout.runtime.runs.recall import CannotContinue, find_on_person
+from turnout.runtime.runs.recall import CannotContinue, find_design
+from turnout.runtime.runs.remembered import recollect
 from turnout.runtime.runs.runnable import OnPerson
 from turnout.runtime.runs.stuck import report_cannot_continue, report_stuck
 from turnout.runtime.targets import load_design
@@ -68,8 +69,9 @@ async def inbox(
 
 async def _tell(journal: Journal, record: RunRecord, on_person: OnPerson | None = None) -> None:
     """Call `on_person` with a run's new items. If its design is not here, they are left for it."""
+    own = on_person or recollect(journal, record, Options())[1].on_person
     with suppress(CannotContinue):
-        if on_person := on_person or await find_on_person(journal, record, load_design):
+        if on_person := own or (await find_design(journal, record, load_design)).on_person:
             await notify(journal, record, on_person)
 
 

@@ -171,7 +171,7 @@ class Execution:
             except (ValueError, SetupError):
                 return  # a replay will say what is wrong with them
             run.history = (*run.history[:-1], Exchange(input, output))
-        kept_runs.keep(key_of(run.journal, run.record), self, has_tasks=self._main is not None)
+        suspended.keep(key_of(run.journal, run.record), self, has_tasks=self._main is not None)
 
     def known(self, design: Runnable[Any] | None, options: Options) -> InMemory | None:
         """What a suspended run has of the journal, or None if it cannot go on with these."""
@@ -239,14 +239,11 @@ class Execution:
         return output
 
 
-kept_runs = suspended.Suspended[Execution](Execution.end)
-
-
 async def take_up(
     journal: Journal, record: RunRecord, design: Runnable[Any] | None, options: Options
 ) -> Execution | None:
     """Own a run, ready to drive it. None if another process has come first."""
-    kept = kept_runs.take(key_of(journal, record))
+    kept: Execution | None = suspended.take(key_of(journal, record))
     try:
         taken = await journal.acquire(record, kept.known(design, options) if kept else None)
         if taken is None:

@@ -25,13 +25,11 @@ def working_folder() -> str:
 class Origin:
     """A run's first working folder, and its target: a file, or a module under a root folder."""
 
-    def __init__(
-        self, journal: Journal, record: RunRecord, facts: Started, prefer_here: bool = False
-    ) -> None:
+    def __init__(self, journal: Journal, record: RunRecord, facts: Started) -> None:
         # Format 1 did not record the folder, but always made the default journal in it.
         beside, default, _ = journal.location.rpartition(os.sep + DEFAULT)
         self.folder: str = facts.get("cwd", beside if default else "")
-        self._record, self._root, self._prefer_here = record, facts["folder"], prefer_here
+        self._record, self._root = record, facts["folder"]
         self._where, _, self._variable = record.target.rpartition(":")
 
     def is_elsewhere(self) -> bool:
@@ -56,10 +54,10 @@ class Origin:
                     return design
         return None
 
-    def code(self) -> tuple[str, str]:
+    def code(self, prefer_here: bool) -> tuple[str, str]:
         """The target and the root to import. Code that has gone is looked for in this folder."""
         first = Path(self._root or self._where)
-        if self._prefer_here or not self._holds_code(first):
+        if prefer_here or not self._holds_code(first):
             inside = self.folder and first.is_relative_to(self.folder)
             place = first.relative_to(self.folder) if inside else "" if self._root else first.name
             if self._holds_code(now := Path(working_folder(), place)):

@@ -8,7 +8,7 @@ from turnout.errors import TurnoutError
 from turnout.journal.forget import Erasure, erase
 from turnout.journal.labels import Labels, valid
 from turnout.journal.store import JournalLike, open_journal
-from turnout.runtime.runs.execute import kept_runs
+from turnout.runtime.runs import suspended
 from turnout.runtime.runs.remembered import key_of, remembered
 
 
@@ -36,6 +36,6 @@ async def forget(
     if not dry_run:
         for key in (key_of(store, run) for run in erasure.runs):
             remembered.pop(key, None)
-            kept_runs.drop(key)
+            suspended.drop(key)
         await store.compact()  # even with nothing found, to finish a `forget` that was cut short
     return erasure

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from importlib import import_module
-from typing import Protocol
+from typing import Any
 
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.records import RunRecord
@@ -13,16 +13,9 @@ from turnout.journal.store import Journal
 from turnout.runtime.engine.run import Options, log
 
 
-class Dispatcher(Protocol):
-    """What tells a queue's workers that a run needs them."""
-
-    async def wake(self, queue: str, run: RunRecord) -> None:
-        """Have a worker look at the run. The journal says what there is to do."""
-
-
-def dispatcher() -> Dispatcher:
-    found: Dispatcher = import_module("turnout.integrations.temporal").dispatcher()
-    return found
+def dispatcher() -> Any:
+    """Its `wake` has a worker look at a run. The journal says what there is to do."""
+    return import_module("turnout.integrations.temporal").dispatcher()
 
 
 def queue_for(options: Options) -> str:

@@ -17,7 +17,7 @@ from turnout.journal.store import Journal
 from turnout.runtime.engine.run import Options
 from turnout.runtime.runs.folders import Origin
 from turnout.runtime.runs.remembered import recollect
-from turnout.runtime.runs.runnable import OnPerson, Runnable
+from turnout.runtime.runs.runnable import Runnable
 
 Source = Runnable[Any] | Callable[[str, str], Runnable[Any]]
 """A run's design, or a function that imports one from its stored target and folder."""
@@ -62,15 +62,10 @@ async def find_design(
     return _design(journal, record, await journal.start_of(record), source, prefer_here)
 
 
-async def find_on_person(journal: Journal, record: RunRecord, source: Source) -> OnPerson | None:
-    own = recollect(journal, record, Options())[1].on_person
-    return own or (await find_design(journal, record, source)).on_person
-
-
 def _design(
     journal: Journal, record: RunRecord, facts: Started, source: Source, prefer_here: bool = False
 ) -> Runnable[Any]:
-    origin = Origin(journal, record, facts, prefer_here)
+    origin = Origin(journal, record, facts)
     if isinstance(source, Runnable):
         design = source
     elif known := recollect(journal, record, Options())[0] or origin.successor:
@@ -80,7 +75,7 @@ def _design(
         raise _refusal(record, facts, why)
     else:
         try:
-            design = source(*origin.code())
+            design = source(*origin.code(prefer_here))
         except TurnoutError as error:
             raise _refusal(record, facts, str(error)) from error
     design.locate()

@@ -9,17 +9,14 @@ if anything has changed or could behave differently, the run is ended and replay
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any
 
 from turnout.runtime.engine.run import Run
 from turnout.runtime.engine.scope import current
 from turnout.runtime.runs.remembered import RunKey
-
-T = TypeVar("T")
 
 LEAST_EVENTS = 50  # a shorter run replays in about the time that its next commit takes
 SECONDS = 2.0
@@ -27,10 +24,10 @@ _MOST = 32
 
 
 @dataclass(slots=True)
-class _Kept(Generic[T]):
+class _Kept:
     """A stopped run that is still in memory."""
 
-    run: T
+    execution: Any  # an `Execution`, which is built on this module
     loop: asyncio.AbstractEventLoop
     timer: asyncio.TimerHandle
     context: Context | None  # of the caller, if the run has tasks that inherited it
@@ -43,33 +40,32 @@ class _Kept(Generic[T]):
         return then is None or (set(then) == set(now) and all(now[v] is then[v] for v in now))
 
 
-class Suspended(Generic[T]):
-    """The kept runs. `end` is called with each one that is not taken up again."""
+_kept: dict[RunKey, _Kept] = {}
 
-    def __init__(self, end: Callable[[T], None]) -> None:
-        self._end = end
-        self._kept: dict[RunKey, _Kept[T]] = {}
 
-    def keep(self, key: RunKey, run: T, has_tasks: bool) -> None:
-        for old in (key, *list(self._kept)[:-_MOST]):
-            self.drop(old)
-        loop = asyncio.get_running_loop()
-        timer = loop.call_later(SECONDS, self.drop, key, context=Context())
-        self._kept[key] = _Kept(run, loop, timer, copy_context() if has_tasks else None)
+def keep(key: RunKey, execution: Any, has_tasks: bool) -> None:
+    """Keep a run's execution. Its `end` is called if it is not taken up again."""
+    for old in (key, *list(_kept)[:-_MOST]):
+        drop(old)
+    loop = asyncio.get_running_loop()
+    timer = loop.call_later(SECONDS, drop, key, context=Context())
+    _kept[key] = _Kept(execution, loop, timer, copy_context() if has_tasks else None)
 
-    def take(self, key: RunKey) -> T | None:
-        kept = self._kept.get(key)
-        if kept and kept.fits_here() and self._kept.pop(key, None):
-            kept.timer.cancel()
-            return kept.run
-        self.drop(key)
-        return None
 
-    def drop(self, key: RunKey) -> None:
-        if kept := self._kept.pop(key, None):
-            with suppress(RuntimeError):  # its loop has closed, and cancelled its tasks
-                kept.loop.call_soon_threadsafe(kept.timer.cancel)
-                kept.loop.call_soon_threadsafe(self._end, kept.run)
+def take(key: RunKey) -> Any:
+    kept = _kept.get(key)
+    if kept and kept.fits_here() and _kept.pop(key, None):
+        kept.timer.cancel()
+        return kept.execution
+    drop(key)
+    return None
+
+
+def drop(key: RunKey) -> None:
+    if kept := _kept.pop(key, None):
+        with suppress(RuntimeError):  # its loop has closed, and cancelled its tasks
+            kept.loop.call_soon_threadsafe(kept.timer.cancel)
+            kept.loop.call_soon_threadsafe(kept.execution.end)
 
 
 def may_have_timers(run: Run) -> bool:
