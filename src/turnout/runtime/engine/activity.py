@@ -65,7 +65,7 @@ class Activity:
         self._blocked: Counter[ActiveCall] = Counter()  # with how many waits each has inside
         self._waits: dict[str, tuple[Item, asyncio.Future[Json]]] = {}
         self._watchers: list[asyncio.Future[None]] = []
-        self._moved = False
+        self.moved = False  # since `freeze`
         self.writes: set[asyncio.Task[Any]] = set()  # that are under way or waiting
         self.finish_line = asyncio.Lock()  # calls in a race pass it one at a time
 
@@ -80,7 +80,7 @@ class Activity:
 
     def changed(self) -> None:
         """Note that the run's code has moved, and wake whoever waits for that."""
-        self._moved = True
+        self.moved = True
         while self._watchers:
             wake(self._watchers.pop())
 
@@ -92,11 +92,7 @@ class Activity:
 
     def freeze(self) -> None:
         """Start watching whether the code stays just as it is."""
-        self._moved = bool(self._going)
-
-    @property
-    def is_frozen(self) -> bool:
-        return not self._moved
+        self.moved = bool(self._going)
 
     def kinds_going(self, inside: ActiveCall) -> set[str]:
         return {c.kind for c in self._going if c is not inside and inside in c.outwards()}

@@ -14,8 +14,7 @@ from types import CoroutineType
 from typing import Any
 
 from turnout.errors import SetupError
-from turnout.runtime.engine.exceptions import ToolError
-from turnout.runtime.engine.exits import is_shutdown
+from turnout.runtime.engine.exceptions import ToolError, is_shutdown
 from turnout.runtime.engine.hints import context_class, local_names, resolve
 from turnout.runtime.engine.reach import starts_tasks
 from turnout.runtime.engine.scope import Context, Scope
@@ -73,10 +72,6 @@ class UserFunction:
         """The parameters that take a `Context`, each with the class that it asks for."""
         classes = {name: context_class(self.hints[name]) for name in self.whole.parameters}
         return {name: kind for name, kind in classes.items() if kind}
-
-    @property
-    def context_name(self) -> str | None:
-        return next(iter(self.contexts), None)
 
     @cached_property
     def signature(self) -> inspect.Signature:

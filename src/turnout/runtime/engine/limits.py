@@ -91,17 +91,6 @@ def run_turns(set_inside: int | None) -> int:
     return RUN_TURNS + set_inside if set_inside and set_inside >= RUN_TURNS else RUN_TURNS
 
 
-@dataclass(slots=True)
-class DefaultTurns:
-    """The limit on the model calls of a run that has no such limit of its own."""
-
-    used: int
-    most: int = RUN_TURNS
-
-    def make_room(self, set_inside: int | None) -> None:
-        self.most = max(self.most, run_turns(set_inside))
-
-
 class Stopwatch:
     """A run's seconds of work, over all the processes that have had it."""
 

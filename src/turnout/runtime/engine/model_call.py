@@ -125,11 +125,11 @@ def _take_turn(caller: Scope) -> None:
     for budget in caller.budgets:
         if budget.limits.turns is not None and budget.turns >= budget.limits.turns:
             budget.reached(f"{budget.limits.turns} model calls")
-    default = caller.run.default_turns
-    if default.used >= default.most and caller.root.limits.turns is None:
-        reason = f"The run reached its default limit of {default.most} model calls."
-        caller.run.stop(Halt(reason, "limit"))
-    default.used += 1
+    run = caller.run
+    if run.turns >= run.most_turns and caller.root.limits.turns is None:
+        reason = f"The run reached its default limit of {run.most_turns} model calls."
+        run.stop(Halt(reason, "limit"))
+    run.turns += 1
     for budget in caller.budgets:
         budget.turns += 1
 

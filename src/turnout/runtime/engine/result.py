@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, dataclass, field, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -71,22 +71,13 @@ class Result(Generic[T]):
         return transcript(self.events)
 
     def to_json(self) -> Json:
-        plain = (
-            "id",
-            "status",
-            "output",
-            "reason",
-            "cause",
-            "off_path",
-            "findings",
-            "usage",
-            "seconds",
-        )
-        return {name: jsonable(getattr(self, name)) for name in plain} | {
+        lists = {
             "writes": [write.to_json() for write in self.writes],
             "replies": self.replies,
             "waiting": [item.to_json() for item in self.waiting],
         }
+        plain = (each.name for each in fields(Result) if each.name not in lists)
+        return {name: jsonable(getattr(self, name)) for name in plain} | lists
 
 
 class NotDone(TurnoutError):

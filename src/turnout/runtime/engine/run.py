@@ -24,7 +24,7 @@ from turnout.runtime.engine.activity import ActiveCall, Activity, Driver, wake
 from turnout.runtime.engine.blocks import Cuts
 from turnout.runtime.engine.branches import Branches
 from turnout.runtime.engine.exceptions import Halt, StartOver
-from turnout.runtime.engine.limits import DefaultTurns, Limits, Stopwatch
+from turnout.runtime.engine.limits import RUN_TURNS, Limits, Stopwatch, run_turns
 from turnout.runtime.engine.replay.failures import Failures
 from turnout.runtime.engine.replay.replay import Replay
 from turnout.runtime.engine.stand_in import StandIn
@@ -110,9 +110,10 @@ class Run:
         self.replay = Replay(stored.events)
         self.failures, self.cuts = Failures(stored.events), Cuts()
         self.stopwatch = Stopwatch(self.replay.clock)
-        self.default_turns = DefaultTurns(self.replay.calls[""])
+        self.turns = self.replay.calls[""]  # model calls so far
+        self.most_turns = RUN_TURNS  # unless the run has such a limit of its own
         for event in self.replay.opened.values():
-            self.default_turns.make_room(event.data.get("limits", {}).get("turns"))
+            self.make_room(event.data.get("limits", {}).get("turns"))
         self.loop = asyncio.get_running_loop()
         self.driver, self.activity = Driver(self.loop), Activity()
         self.deps: Any = options.deps
@@ -140,6 +141,9 @@ class Run:
         """Whether a cancellation comes from the run's end or a shutdown, and not from its code."""
         driver = self.driver
         return bool(self.halt or self.closed or driver.ended.done() or driver.is_cancelled)
+
+    def make_room(self, turns_inside: int | None) -> None:
+        self.most_turns = max(self.most_turns, run_turns(turns_inside))
 
     def write_id(self, key: str) -> str:
         """The id in the ledger of the write that the scope with this key makes."""
@@ -327,7 +331,7 @@ class Run:
     @property
     def can_go_on(self) -> bool:
         """Whether a suspended run is just as it was left."""
-        return self.activity.is_frozen and not (self.driver.ended.done() and self.waiting)
+        return not self.activity.moved and not (self.driver.ended.done() and self.waiting)
 
     def go_on(self, lease: Lease, options: Options, decided: Iterable[Item] = ()) -> None:
         """Wake a suspended run under a new lease, with the decisions that have come since."""

@@ -158,7 +158,7 @@ class Scope:
     def limit(self, limits: Limits | None) -> None:
         if limits is not None and limits is not UNSET:
             self.budgets += (Budget(self.run, self, limits, self.limits),)
-            self.run.default_turns.make_room(limits.turns)
+            self.run.make_room(limits.turns)
 
     def timed(self, body: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         """Run the body within this call's own limit on seconds, if it has one."""

@@ -14,7 +14,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, Generic, TypeVar
 
-from turnout.runtime.engine.exits import is_shutdown
+from turnout.runtime.engine.exceptions import is_shutdown
 
 T = TypeVar("T")
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from turnout.journal.events import Noted, Opened, Replied, ToolEnded, each
 from turnout.journal.records import Event, Json
@@ -55,23 +56,16 @@ def conversation(
     return messages
 
 
-def by_scope(events: Iterable[Event]) -> Mapping[str, list[Event]]:
-    grouped: dict[str, list[Event]] = {}
-    for event in events:
-        grouped.setdefault(event.scope, []).append(event)
-    return grouped
-
-
 def transcript(events: Sequence[Event]) -> list[Message]:
     """Every ask's and agent's messages, one call after another."""
-    inside = by_scope(events)
+    inside: dict[str, list[Event]] = defaultdict(list)  # by scope
+    for event in events:
+        inside[event.scope].append(event)
     return [
         message
         for event, opened in each(Opened, events)
         if "system" in opened
-        for message in conversation(
-            inside.get(event.key, ()), Message("user", opened["input"]), whole=True
-        )
+        for message in conversation(inside[event.key], Message("user", opened["input"]), whole=True)
     ]
 
 

@@ -16,8 +16,7 @@ from turnout.journal.items import Notice
 from turnout.journal.lease import Lease, LeaseLost, heart
 from turnout.journal.records import RunRecord, Stored
 from turnout.journal.store import InMemory, Journal
-from turnout.runtime.engine.exceptions import Halt, tool_failure
-from turnout.runtime.engine.exits import is_shutdown
+from turnout.runtime.engine.exceptions import Halt, is_shutdown, tool_failure
 from turnout.runtime.engine.limits import UNSET, Limits
 from turnout.runtime.engine.model_call import choose_model
 from turnout.runtime.engine.result import Result

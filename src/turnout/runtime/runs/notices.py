@@ -9,7 +9,7 @@ from typing import Any
 from turnout.journal.events import Intended, each
 from turnout.journal.records import Event, Item, Json, RunRecord, Write
 from turnout.journal.store import Journal
-from turnout.runtime.engine.exits import is_shutdown
+from turnout.runtime.engine.exceptions import is_shutdown
 from turnout.runtime.engine.run import log
 from turnout.runtime.engine.threads import awaited
 from turnout.runtime.engine.values import as_text, bounded, digest

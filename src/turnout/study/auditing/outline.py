@@ -99,7 +99,7 @@ class Outline:
             yield part
         elif isinstance(thing, Flow | Stage):
             kind = "flow" if isinstance(thing, Flow) else "step"
-            inner = self._read(thing.fn, place, False, thing.function.context_name)
+            inner = self._read(thing.fn, place, False, next(iter(thing.function.contexts), None))
             yield Part(kind, thing.name, by, place, thing, in_loop, parts=inner)
         elif isinstance(thing, partial):
             yield from self._parts([thing.func, thing.args, thing.keywords], place, in_loop)
