@@ -55,10 +55,10 @@ def text_of(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
-def value_of(text: str) -> Any:
+def value_of(text: str, read: Callable[[str], Any] = json.loads) -> Any:
     """What a person typed, as a JSON value if it is one."""
     with suppress(ValueError, RecursionError):
-        return json.loads(text)
+        return read(text)
     return text
 
 

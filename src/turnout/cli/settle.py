@@ -7,8 +7,9 @@ from turnout.cli.output import JsonFlag
 from turnout.errors import TurnoutError
 from turnout.journal.store import open_journal
 from turnout.runtime.engine.threads import run_sync
-from turnout.runtime.inbox.answers import expected, typed_value
+from turnout.runtime.inbox.answers import expected, typed_json
 from turnout.runtime.inbox.decisions import settle
+from turnout.text import value_of
 
 
 def command(
@@ -41,7 +42,7 @@ def command(
 
 async def _value(id: str, text: str) -> Any:
     """The receipt 884512 is text if that is what the tool returns."""
-    value, journal = typed_value(text), open_journal(create=False)
+    value, journal = value_of(text, typed_json), open_journal(create=False)
     item = await journal.item(id)
     if item.kind == "unknown" and isinstance(value, int | float):
         schema = await expected(journal, await journal.run(item.run, item.space, item.tenant), item)

@@ -12,8 +12,8 @@ from typing import Any
 
 from turnout.errors import TurnoutError
 from turnout.journal.records import Json
-from turnout.runtime.inbox.answers import typed_json, typed_value
-from turnout.text import text_of
+from turnout.runtime.inbox.answers import typed_json
+from turnout.text import text_of, value_of
 
 _DEEPEST = 4  # a part below this is one field of JSON
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", dict: "object"}
@@ -75,7 +75,7 @@ class FormField:
         if self.kind in ("line", "text"):
             return text
         if self.kind == "any":
-            return typed_value(text)
+            return value_of(text, typed_json)
         if self.kind == "choice":
             choices = {text_of(choice): choice for choice in self.choices}
             if text not in choices:

@@ -116,13 +116,6 @@ def typed_json(text: str) -> Any:
     return json.loads(text, parse_float=exact)
 
 
-def typed_value(text: str) -> Any:
-    """What a person typed, as a JSON value if it is one."""
-    with suppress(ValueError, RecursionError):
-        return typed_json(text)
-    return text
-
-
 def _trimmed(value: Any, before: Any) -> Any:
     """Where one word stood, such as an id, a space or a newline around the new one is a slip."""
     is_word = isinstance(before, str) and before.split() == [before]

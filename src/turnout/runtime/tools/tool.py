@@ -311,17 +311,9 @@ class _Tools:
 
 def take_policy(options: dict[str, Any]) -> WritePolicy:
     """Remove a write's own options from those that any tool takes, and check them."""
-    return _policy(**{n: options.pop(n) for n in WritePolicy.__annotations__ if n in options})
-
-
-def _policy(
-    approve: Gate = True,
-    once_per: str | Sequence[str] = (),
-    idempotent: bool = False,
-    check: Callable[..., Any] | None = None,
-    reconcile: Callable[..., Any] | None = None,
-    expires: float | timedelta | None = None,
-) -> WritePolicy:
+    approve, once_per = options.pop("approve", True), options.pop("once_per", ())
+    check, reconcile = options.pop("check", None), options.pop("reconcile", None)
+    idempotent, expires = options.pop("idempotent", False), options.pop("expires", None)
     if not isinstance(approve, bool | Above) and not callable(approve):
         raise SetupError(
             f"approve={approve!r} is no gate. Give True, False, Above(...) or a function."
