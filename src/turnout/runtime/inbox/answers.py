@@ -164,10 +164,9 @@ async def _check(
         async def check(_: None) -> None:
             own = current()
             assert own
-            assert tool.policy
             own.run.history = scope.run.history
             try:
-                await Approval(tool, tool.policy, own, arguments, "").check()
+                await Approval(tool, own, arguments, "").check()
             except ToolError as error:
                 objections.append(str(error))
 

@@ -24,17 +24,16 @@ from turnout.runtime.engine.threads import awaited
 from turnout.runtime.engine.values import as_text, digest, holds_stars, jsonable, whole_identity
 from turnout.runtime.engine.write_history import likeness
 from turnout.runtime.tools.gate import Above
-from turnout.runtime.tools.policy import AnyTool, WritePolicy
+from turnout.runtime.tools.policy import AnyTool
 from turnout.text import call_text
 
 
 class Approval:
     """One write's way through its gate. It holds the arguments, which a reviewer may change."""
 
-    def __init__(
-        self, tool: AnyTool, policy: WritePolicy, scope: Scope, arguments: Json, write: str
-    ) -> None:
-        self.tool, self.policy, self.scope, self.run = tool, policy, scope, scope.run
+    def __init__(self, tool: AnyTool, scope: Scope, arguments: Json, write: str) -> None:
+        assert tool.policy
+        self.tool, self.policy, self.scope, self.run = tool, tool.policy, scope, scope.run
         self.arguments = self._asked = arguments
         self.rivals: set[str] | None = None  # the holders of its key when it passed the gate
         self.asked_a_person = False

@@ -21,7 +21,7 @@ from turnout.runtime.engine.stored.codec import Codec, stored_text
 from turnout.runtime.engine.stored_names import READ_BODY, body_task
 from turnout.runtime.engine.threads import abandon
 from turnout.runtime.engine.values import as_text, bounded, for_model, jsonable
-from turnout.runtime.tools.policy import AnyTool, WritePolicy
+from turnout.runtime.tools.policy import AnyTool
 from turnout.runtime.tools.retries import Retries
 from turnout.runtime.tools.write import WriteCall
 
@@ -63,7 +63,7 @@ class Invocation:
         tool, scope, arguments = self.tool, self.scope, self.arguments
         if tool and tool.policy and not isinstance(arguments, ToolError):
             with self._retries:
-                return await self._write(tool, tool.policy, arguments)
+                return await self._write(tool, arguments)
         if (recorded := await scope.recorded(call=self)) is not None:
             return recorded
         if isinstance(arguments, ToolError):
@@ -98,19 +98,19 @@ class Invocation:
             stored = scope.run.encode(tool.function.result, value)
             return await self._finish(stored) | {_LIVE: value}
 
-    async def _write(self, tool: AnyTool, policy: WritePolicy, arguments: Json) -> Json:
+    async def _write(self, tool: AnyTool, arguments: Json) -> Json:
         scope, replay = self.scope, self.scope.run.replay
         # A write that is still open goes on, while its caller is cancelled as it was before.
         is_open = scope.key in replay.writes and not scope.is_recorded
         if is_open and replay.before_live:  # but a rehearsal stops at it
             replay.cancelled.pop(scope.key, None)
         if is_open and scope.key in replay.cancelled:
-            write, task = await self._start(tool, policy, arguments)
+            write, task = await self._start(tool, arguments)
             await scope.recorded()
         elif recorded := await scope.recorded(call=self):
             return recorded
         else:
-            write, task = await self._start(tool, policy, arguments)
+            write, task = await self._start(tool, arguments)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError as error:
@@ -119,9 +119,7 @@ class Invocation:
                 task.cancel()
             raise
 
-    async def _start(
-        self, tool: AnyTool, policy: WritePolicy, arguments: Json
-    ) -> tuple[WriteCall, asyncio.Task[Json]]:
+    async def _start(self, tool: AnyTool, arguments: Json) -> tuple[WriteCall, asyncio.Task[Json]]:
         """A write has a task of its own, so that it can outlive a caller that is cancelled."""
         scope, run = self.scope, self.scope.run
         if inside := scope.rules.forbidden_by:
@@ -136,7 +134,7 @@ class Invocation:
         except asyncio.CancelledError as error:  # a retry can time out while it waits, too
             scope.cancelled(error)
             raise
-        write = WriteCall(tool, policy, scope, arguments, self._returns)
+        write = WriteCall(tool, scope, arguments, self._returns)
         write.approval.may_be_a_retry = self._retries.doubt
         task = scope.start_write(self._see_through(write, unheard))
         self._retries.begin(task, lambda: write.must_finish)

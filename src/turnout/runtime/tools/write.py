@@ -24,7 +24,7 @@ from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.values import as_text, digest, jsonable, whole_identity
 from turnout.runtime.tools.approval import Approval
 from turnout.runtime.tools.attempt import Ending, WriteAttempt, record
-from turnout.runtime.tools.policy import AnyTool, WritePolicy
+from turnout.runtime.tools.policy import AnyTool
 from turnout.text import call_text
 
 NO_RESULT: Json = {"value": None, "types": None}
@@ -34,18 +34,12 @@ _LOOK_AGAIN = 0.05  # seconds between looks at a write that another process may 
 class WriteCall:
     """One call of a write tool, and the state of its attempts."""
 
-    def __init__(
-        self,
-        tool: AnyTool,
-        policy: WritePolicy,
-        scope: Scope,
-        arguments: Json,
-        returns: Codec | None,
-    ) -> None:
-        self.tool, self.policy, self.scope, self.run = tool, policy, scope, scope.run
+    def __init__(self, tool: AnyTool, scope: Scope, arguments: Json, returns: Codec | None) -> None:
+        assert tool.policy
+        self.tool, self.policy, self.scope, self.run = tool, tool.policy, scope, scope.run
         self._caller, self._returns = scope.parent or scope, returns
         self.id = self.run.write_id(scope.key)
-        self.approval = Approval(tool, policy, scope, arguments, self.id)
+        self.approval = Approval(tool, scope, arguments, self.id)
         self.remark = ""  # what a model must be told beside the result
         self._committed = scope.key in self.run.replay.gates
         self._trouble = "Its process stopped before the result was saved."
