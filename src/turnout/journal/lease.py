@@ -172,15 +172,12 @@ class _Heart:
                     held.setdefault(lease.db, []).append(lease.renewal)
             for db, rows in held.items():
                 with suppress(JournalError):  # the run's own next commit reports it
-                    _renew(db, sorted(rows))
+                    db.transact_blocking(partial(_renew, sorted(rows)))
 
 
-def _renew(db: Database, renewals: list[tuple[str, tuple[Any, ...]]]) -> None:
-    def work(tx: Transaction) -> None:
-        for sql, alike in groupby(renewals, itemgetter(0)):
-            tx.many(sql, [values for _, values in alike])
-
-    db.transact_blocking(work)
+def _renew(renewals: list[tuple[str, tuple[Any, ...]]], tx: Transaction) -> None:
+    for sql, alike in groupby(renewals, itemgetter(0)):
+        tx.many(sql, [values for _, values in alike])
 
 
 heart = _Heart()

@@ -7,6 +7,7 @@ ended the run is reopened, so that the run can be mended and resumed.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from turnout.journal.events import RESULTS, Cancelled, Gated, Intended, Raised, Reopened, ToolEnded
 from turnout.journal.records import Event
@@ -76,9 +77,5 @@ class Failures:
         return list(failed)
 
     def _since_last_write(self) -> set[str]:
-        keys = set()
-        for event in reversed(self._events):
-            if event.read(Gated) or event.read(Intended):
-                break
-            keys.add(event.key)
-        return keys
+        since = takewhile(lambda e: not (e.read(Gated) or e.read(Intended)), reversed(self._events))
+        return {event.key for event in since}
