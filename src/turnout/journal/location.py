@@ -59,20 +59,15 @@ def _create_file(path: Path) -> None:
         ) from None
 
 
+@cache
 def add_home(file: str) -> str:
     """Note a file that defines a design. Returns its folder, or "" if it is in no project."""
-    folder = _project_folder(file)
-    if folder:
-        _homes[folder] = None
-    return folder
-
-
-@cache
-def _project_folder(file: str) -> str:
     installed = (sysconfig.get_path("purelib"), str(Path(__file__).parent.parent))
     if not os.path.isfile(file) or file.startswith(installed):
         return ""
-    return os.path.dirname(os.path.realpath(file))
+    folder = os.path.dirname(os.path.realpath(file))
+    _homes[folder] = None
+    return folder
 
 
 def default_path(near: str = "") -> str:
