@@ -26,7 +26,7 @@ from turnout.integrations.outside import Outside
 from turnout.integrations.outside.exchange import Roles
 from turnout.journal.store import JournalLike, open_journal
 from turnout.journal.studies import BACKTESTS
-from turnout.models.model import ModelLike, Price, resolve, restore_model
+from turnout.models.model import ModelLike, Price, resolve
 from turnout.models.recording import Recording
 from turnout.runtime.agents.agent import Agent
 from turnout.runtime.engine.limits import Limits
@@ -157,9 +157,7 @@ class Backtest:
             "source": source,
             "headline": headline,
             "finished": finished,
-            "costs": {
-                n: getattr(self.costs, n) for n in ("escalated", "wrong", "approval", "harm")
-            },
+            "costs": self.costs.prices,
             "margin": self.margin,
             "ignore": sorted(self.ignore),
             "log_digest": log.digest,
@@ -227,9 +225,7 @@ class Backtest:
 
     def entries(self, recording: Recording | None = None) -> list[Entry]:
         """The rows of the report, but for the logged one."""
-        models = self.definition.resolved_models()
-        if recording and recording.replaying and not self.models:
-            models = [restore_model({"name": name}) for name in recording.models if name]
+        models = self.definition.resolved_models(recording)
         if not self.designs:
             if not models:
                 raise SetupError(
