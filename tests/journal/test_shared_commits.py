@@ -11,6 +11,7 @@ import pytest
 import turnout
 from turnout import flow, step, tool
 from turnout.journal.lease import LeaseLost
+from turnout.journal.postgres import shared_commits
 from turnout.journal.records import Event, RunRecord
 from turnout.journal.store import open_journal
 
@@ -205,3 +206,21 @@ async def test_an_approval_whose_commit_is_not_acknowledged_continues_its_run(
         [item] = (await ticket.run("")).waiting
         assert (await turnout.approve(item.id)).status == "done"
     assert cut and paid == [1]
+
+
+async def test_a_table_that_was_small_is_not_scanned_once_it_has_grown(postgres, monkeypatch):
+    monkeypatch.setattr(shared_commits, "_REPLAN_EVERY", 50)
+    journal = open_journal(postgres.new_database())
+    await journal.runs()
+    scans = "SELECT seq_scan FROM pg_stat_xact_user_tables WHERE relname = 'parcels'"
+
+    def look_up(tx):
+        [(before,)] = tx.rows(scans, likely=[(0,)])
+        tx.rows("SELECT data FROM parcels WHERE id = ?", ("1",), likely=[])
+        return tx.rows(scans, likely=[(0,)])[0][0] - before
+
+    with psycopg.connect(journal.address, autocommit=True) as other:
+        other.execute("ALTER TABLE parcels SET (autovacuum_enabled = off); ANALYZE parcels")
+        assert [await journal.db.transact(look_up) for _ in range(20)] == [1] * 20
+        other.execute("INSERT INTO parcels SELECT n, '' FROM generate_series(1, 5000) n")
+    assert [await journal.db.transact(look_up) for _ in range(50)][-1] == 0

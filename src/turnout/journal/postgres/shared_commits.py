@@ -20,6 +20,7 @@ from turnout.journal.postgres.connection import SETTINGS, Connection, in_dialect
 from turnout.journal.postgres.plan import Plan
 
 _MOST_TOGETHER = 100  # plans in one commit
+_REPLAN_EVERY = 2000  # transactions, after which the server chooses anew how to run each statement
 _SUCCESS = (ExecStatus.COMMAND_OK, ExecStatus.TUPLES_OK)
 
 # A shared commit locks rows in no set order. It gives up soon on a row that is locked, so that it
@@ -47,10 +48,17 @@ class _Pipeline:
         self._pq, self._adapter = raw.pgconn, Transformer(raw)
         self._may_prepare = raw.prepare_threshold is not None
         self._prepared: dict[tuple[str, object], bytes] = {}  # by SQL and its values' types
+        self._since_replan = 0
         self._pq.enter_pipeline_mode()
 
     def commit(self, plans: list[Plan[Any]]) -> list[Plan[Any]]:
         """Commit as many as can go together, and return those. The rest have changed nothing."""
+        self._since_replan += len(plans)
+        if self._may_prepare and self._since_replan > _REPLAN_EVERY:
+            # The server scans the whole of a small table, and a prepared statement would go on
+            # doing so after the table has grown.
+            self._send([("DISCARD PLANS", ())])
+            self._since_replan = 0
         while plans:
             results = self._send([*_BEGIN, *(s for p in plans for s in p.statements)])
             if results is None:
