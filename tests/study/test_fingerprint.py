@@ -150,3 +150,52 @@ def test_a_library_in_another_environment_counts_by_name_alone(tmp_path, monkeyp
         (packages / "vendor.py").write_text(f"def answer():\n    return {answer}")
         hashes.add(subprocess.check_output([sys.executable, "-c", code]))
     assert len(hashes) == 1
+
+
+ALIASED = """
+from dataclasses import dataclass
+from typing import Literal
+from pydantic import BaseModel
+from typing_extensions import TypeAliasType
+from turnout import Case, Study, flow
+
+Kind = {alias}
+
+{header}
+    kind: Kind
+    note: str | None = None
+
+ANSWERS = {{Answer}}
+
+@flow
+async def sort(text: str):
+    return {answer}(kind="a").kind
+
+study = Study({{"sort": sort}}, [Case(input="x", expected="a")], repeats=1, name="mine")
+"""
+
+
+@pytest.mark.parametrize(
+    ("header", "alias", "answer"),
+    [
+        ("class Answer(BaseModel):", 'Literal["a", "b"]', "Answer"),
+        ("@dataclass\nclass Answer:", 'Literal["a", "b"]', "Answer"),
+        ("class Answer(BaseModel):", 'TypeAliasType("Kind", Literal["a", "b"])', "Answer"),
+        ("class Answer(BaseModel):", 'Literal["a", "b"]', "[*ANSWERS][0]"),
+    ],
+)
+async def test_an_edit_to_an_alias_behind_a_field_retires_the_trials(
+    header, alias, answer, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    source = ALIASED.format(header=header, alias=alias, answer=answer)
+
+    async def run(name, source, **options):
+        (folder := tmp_path / name).mkdir()
+        (folder / "mine.py").write_text(source)
+        return await load(str(folder), Study).run(**options)
+
+    await run("first", source)
+    assert "came from an earlier run" in str(await run("same", source, reuse=True))
+    with pytest.raises(TurnoutError, match="nothing to reuse"):
+        await run("edited", source.replace('"b"', '"c"'), reuse=True)

@@ -17,6 +17,7 @@ import sysconfig
 import tokenize
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath
 from string import Template
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -66,8 +67,19 @@ class _FieldTypes(list[object]):
     """What a class's fields are annotated with, behind any alias. Only new locks count it."""
 
 
+class _Aliased(list[object]):
+    """The field types that a class's source does not spell out. Only saved trials count it.
+
+    A class with no alias has none, and so keeps the hash that its saved trials have.
+    """
+
+
 class _Loaded(tuple[object, ...]):
     """The code in memory. An edit to its file leaves it alone, and a new Python does not."""
+
+
+_Kinds = tuple[type, ...]
+_NOT_IN_TRIALS: _Kinds = (_FieldTypes, _Namesake)
 
 
 def fingerprint(
@@ -79,9 +91,17 @@ def fingerprint(
     hash is the same in other versions of Python, but trusts that files are as they were imported.
     The locks of Turnout 0.1.0 hold an `older` form, with the internal names of `this_python`.
     """
-    digest, before = hashlib.sha256(), AS_ON_3_11.set(portable and not this_python)
+    if older:
+        left_out: _Kinds = (_FieldTypes, _Aliased)
+    else:
+        left_out = (_Namesake, _Aliased) if portable else _NOT_IN_TRIALS
+    return _hash(value, left_out, portable, as_on_3_11=portable and not this_python)
+
+
+def _hash(value: object, left_out: _Kinds, portable: bool = False, as_on_3_11: bool = False) -> str:
+    digest, before = hashlib.sha256(), AS_ON_3_11.set(as_on_3_11)
     try:
-        for _, word in _walk(value, portable, older):
+        for _, word in _walk(value, left_out, portable):
             digest.update(f"{word},".encode())
     finally:
         AS_ON_3_11.reset(before)
@@ -90,7 +110,7 @@ def fingerprint(
 
 def named_files(value: object) -> set[Path]:
     """The text and data files that this code names, beside its source or in the working folder."""
-    reached = [item for item, _ in _walk(value, portable=False)]
+    reached = [item for item, _ in _walk(value, _NOT_IN_TRIALS, portable=False)]
     texts = {str(item) for item in reached if isinstance(item, str | PurePath)}
     sources = {item.__code__.co_filename for item in reached if isinstance(item, FunctionType)}
     folders = {Path.cwd(), *(Path(f).parent for f in sources if not f.startswith(LIBRARIES))}
@@ -102,11 +122,10 @@ def named_files(value: object) -> set[Path]:
     return {path.absolute() for path in paths if os.path.isfile(path)}
 
 
-def _walk(value: object, portable: bool, older: bool = False) -> Iterator[tuple[object, str]]:
+def _walk(value: object, left_out: _Kinds, portable: bool) -> Iterator[tuple[object, str]]:
     """Each thing that `value` reaches, and what stands for it in a hash."""
     seen: dict[int, tuple[int, object]] = {}  # holding each object keeps its id from being reused
     stack = [value]
-    left_out = (_FieldTypes,) if older else (_Namesake,) if portable else (_FieldTypes, _Namesake)
     while stack:
         item = stack.pop()
         if portable and isinstance(item, _Loaded):
@@ -121,7 +140,7 @@ def _walk(value: object, portable: bool, older: bool = False) -> Iterator[tuple[
                 seen[id(item)] = (len(seen), item)
             parts = [
                 part.value if isinstance(part, _Namesake) else part
-                for part in _parts(item)
+                for part in _parts(item, left_out)
                 if not isinstance(part, left_out)
             ]
             yield item, f"{_type_name(item)}({len(parts)})"
@@ -135,7 +154,7 @@ def _type_name(item: object) -> str:
     return _NAMES_ON_3_11.get(name, name) if AS_ON_3_11.get() else name
 
 
-def _parts(item: Any) -> Iterator[object]:
+def _parts(item: Any, left_out: _Kinds) -> Iterator[object]:
     kind = type(item)
     if shape := shape_of(kind):
         yield from (kind, shape.fields(item))
@@ -145,7 +164,8 @@ def _parts(item: Any) -> Iterator[object]:
     elif isinstance(item, list | tuple | deque):
         yield from item
     elif isinstance(item, set | frozenset):
-        yield from sorted(map(fingerprint, item))
+        # Locks hash a set's members as trials do, but for the aliases, which came later.
+        yield from sorted(_hash(member, _NOT_IN_TRIALS + left_out) for member in item)
     elif isinstance(item, FunctionType):
         yield from _function(item)
     elif isinstance(item, MethodType):
@@ -173,6 +193,10 @@ def _parts(item: Any) -> Iterator[object]:
         yield getattr(item, "__args__", ())
     else:
         yield from _instance(item)
+    if kind.__name__ == "TypeAliasType":  # as in `type Kind = ...`, which shows only its name
+        with suppress(NameError):  # it may name what was never imported
+            leaves = [*_leaves([item.__value__])]
+            yield from (_FieldTypes(leaves), _Aliased(leaves))
 
 
 def _instance(item: Any) -> Iterator[object]:
@@ -236,13 +260,25 @@ def _class(kind: type) -> Iterator[object]:
     module = sys.modules.get(kind.__module__)
     if not _is_users(module):
         return
-    yield from (_source(kind), kind.__bases__)
+    source, hints = _source(kind), _annotations(kind)
+    yield from (source, kind.__bases__)
     for name, value in list(vars(kind).items()):
         if name in ("__init__", "__call__", "__post_init__") or not name.startswith(("__", "_abc")):
             yield value
-    words = re.findall(r"\w+", str(_annotations(kind).values()))
+    words = re.findall(r"\w+", str(hints.values()))
     yield [vars(module)[word] for word in words if module and word in vars(module)]
-    yield _FieldTypes(_leaves(_annotations(kind).values()))
+    yield _FieldTypes(_leaves(hints.values()))
+    if aliased := [hint for name, hint in hints.items() if not _spelled_out(name, hint, source)]:
+        yield _Aliased(_leaves(aliased))
+
+
+def _spelled_out(field: str, hint: object, source: str) -> bool:
+    """Whether the field's line in its class's source names each class and value in its type."""
+    if isinstance(hint, str):  # an annotation that was not evaluated is followed by its words
+        return True
+    line = re.search(rf"^ +{re.escape(field)}: (.*?)( = |$)", source, re.MULTILINE)
+    names = (getattr(leaf, "__name__", repr(leaf)) for leaf in _leaves([hint]))
+    return all(name in ("NoneType", "Ellipsis") or (line and name in line[1]) for name in names)
 
 
 def _leaves(hints: Iterable[object]) -> Iterator[object]:
