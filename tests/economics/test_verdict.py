@@ -54,6 +54,16 @@ def test_a_spotless_design_is_only_the_best_bet_on_few_cases():
     assert sentences(found.text) == 4 and "more cases" in found.text
 
 
+def test_an_open_verdict_accounts_for_every_row():
+    close = {"best": trials("." * 55 + "e" * 5), "close": trials("e" * 6 + "." * 54)}
+    behind = {"behind": trials("x" * 6 + "." * 49 + "e" * 5), "far": trials("x." * 30)}
+    found = verdict(close | behind, Costs())
+    assert found.headline.endswith(
+        "It is proven against behind and a person, but not yet proven against close, and the "
+        "evidence rules out far."
+    )
+
+
 def test_a_design_with_a_fair_chance_is_not_called_ruled_out():
     found = verdict({"shy": trials("e" * 40), "bold": trials("x." * 20)}, Costs())
     assert found.chance_best["shy"] > 0.3 and found.ruled_out == ["bold"]

@@ -206,9 +206,15 @@ def _headline(found: Verdict, standing: Standing) -> str:
         basis += f", with {graded:,} of {counted(answers, 'answer')} graded" * (graded < answers)
     loss = f"an expected loss of {dollars(found.regret)} a request"
     sure = f"{subject} is the best bet{basis}: {chance}, at {loss}."
-    still_in = [rival for rival in standing.unbeaten if rival not in found.ruled_out]
-    rest = f"{subject} is not yet proven against {_listed(still_in)}"
-    return f"{action} {sure} {rest}" + f", but the evidence {out}" * bool(out) + "."
+    # A rival can lose to the leader and not be ruled out, which takes stronger evidence.
+    rivals = [margin.rival for margin in found.margins if margin.rival not in found.ruled_out]
+    behind = [rival for rival in rivals if rival not in standing.unbeaten]
+    rest = f"not yet proven against {_listed([rival for rival in rivals if rival not in behind])}"
+    if behind:
+        rest = f"proven against {_listed(behind)}, but {rest}"
+    if out:
+        rest += f", {'and' if behind else 'but'} the evidence {out}"
+    return f"{action} {sure} {subject} is {rest}."
 
 
 def _chance(found: Verdict) -> str:
