@@ -128,8 +128,11 @@ async def test_concurrent_calls_are_answered_together(tiny):
 async def test_instructions_that_calls_share_are_read_once(tiny):
     rules = "Answer every question about the shop politely. " * 12
     asked = (Request(rules, [Message("user", f"Question {n}?")]) for n in range(3))
-    for reply in await asyncio.gather(*map(tiny(1).complete, asked)):
-        assert reply.usage.input_tokens - reply.usage.cached_tokens < 20 < reply.usage.cached_tokens
+    replies = await asyncio.gather(*map(tiny(1).complete, asked))
+    first, *others = sorted((reply.usage for reply in replies), key=lambda u: u.cached_tokens)
+    assert first.cached_tokens < 20 < first.input_tokens  # it had to read them
+    for usage in others:
+        assert usage.input_tokens - usage.cached_tokens < 20 < usage.cached_tokens
 
 
 async def test_calls_that_would_overfill_the_context_take_turns(weights):

@@ -6,6 +6,7 @@ import asyncio
 import subprocess
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 
 from turnout.errors import SetupError
@@ -78,6 +79,7 @@ class Local:
         parts: list[Request | Message] = [opening, *request.messages[request.examples :]]
         turns = tuple(str(hash(_words(part))) for part in parts)
         tokens = _most_tokens(request) + self._max_tokens
+        reading = None
         try:
             async with (
                 asyncio.timeout(self._model.timeout) as deadline,
@@ -85,7 +87,8 @@ class Local:
             ):
                 if slot.holds[:1] != turns[:1] and _most_tokens(opening) > _SHORT_OPENING:
                     reader = self._server(engine, slot, {"max_tokens": 1})
-                    await engine.load_opening(slot, turns[0], lambda: reader.complete(opening))
+                    read = partial(reader.complete, opening)
+                    reading = await engine.load_opening(slot, turns[0], read)
                 if on_text:  # a stream has that long for each of its parts
                     deadline.reschedule(None)
                 slot.holds = turns
@@ -99,6 +102,8 @@ class Local:
                 await asyncio.to_thread(engine.process.wait, 0.2)
                 raise ProviderDown(engine.why_it_stopped(self._model.id)) from None
             raise
+        if reading:  # llama.cpp counts the opening as cached, though it was read for this call
+            reply.usage.cached_tokens = min(reply.usage.cached_tokens, reading.usage.cached_tokens)
         reply.usage.cost = None  # it is the outer model that knows a price
         return reply
 

@@ -22,7 +22,7 @@ from functools import cache
 from http.client import HTTPConnection
 
 from turnout.errors import SetupError
-from turnout.models.messages import Json
+from turnout.models.messages import Json, Reply
 from turnout.models.providers.local.slots import ServerSlot, Slots
 
 MOST_OPENINGS = 16  # kept on disk, at about 75 kB a token
@@ -89,22 +89,23 @@ class Engine:
         )
 
     async def load_opening(
-        self, slot: ServerSlot, opening: str, read: Callable[[], Awaitable[object]]
-    ) -> None:
+        self, slot: ServerSlot, opening: str, read: Callable[[], Awaitable[Reply]]
+    ) -> Reply | None:
         """Give a slot the instructions and worked examples that many calls begin with.
 
         The first slot reads them and saves its state to a file, which the others then restore.
         llama.cpp checks a slot's tokens against each prompt, so a wrong file costs only time.
+        The call that had to `read` them gets that reply back.
         """
         mine = Future[str | None]()
         mine.set_running_or_notify_cancel()  # so that no waiting call can cancel it
         if (saved := self._openings.setdefault(opening, mine)) is not mine:
             if file := await asyncio.wrap_future(saved):
                 await self._on_slot(slot, "restore", file)
-            return
+            return None
         file = None
         try:
-            await read()
+            reply = await read()
             self._saved += 1
             file = await self._on_slot(slot, "save", f"opening-{self._saved % MOST_OPENINGS}")
         finally:
@@ -113,6 +114,7 @@ class Engine:
                 self._openings.pop(opening, None)
             for old in [*self._openings][:-MOST_OPENINGS]:
                 self._openings.pop(old, None)
+        return reply
 
     async def _on_slot(self, slot: ServerSlot, action: str, file: str) -> str:
         path = f"/slots/{slot.number}?action={action}"
