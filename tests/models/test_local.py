@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import shutil
+import subprocess
+import sys
 from typing import Literal
 
 import pytest
@@ -56,6 +58,23 @@ async def test_the_model_loads_once_says_so_and_leaves_the_event_loop_free(tiny,
     printed = capfd.readouterr()
     assert first.result().message.text and turns > 3
     assert (printed.out, printed.err.count(f"Loading {TINY}")) == ("", 1)
+
+
+def test_progress_is_shown_only_when_something_is_downloaded(weights, tmp_path):
+    snapshot = tmp_path / weights.relative_to(weights.parents[2])
+    shutil.copytree(weights, snapshot, copy_function=os.symlink)
+    model = f"turnout.Model('local:{TINY}', max_tokens=1)"
+    code = f"import turnout; turnout.Agent('Greet.').run_sync('Hi', model={model})"
+    env = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
+
+    def printed():
+        command = [sys.executable, "-c", code]
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stderr
+
+    assert "Fetching" not in (quiet := printed()) and "Loaded" in quiet
+    (snapshot / "config.json").unlink()
+    env["HF_ASSETS_CACHE"] = str(tmp_path)  # a new file means a new conversion
+    assert "Fetching" in printed()
 
 
 async def test_text_is_streamed_counted_free_and_cut_at_the_limit(tiny):

@@ -15,6 +15,8 @@ import gguf
 import huggingface_hub as hub
 import numpy as np
 from gguf.utility import LocalTensor, SafetensorsLocal
+from huggingface_hub.errors import DryRunError
+from huggingface_hub.utils.tqdm import tqdm
 
 from turnout.errors import SetupError
 from turnout.models.messages import Json
@@ -70,15 +72,32 @@ def fetch(name: str) -> Path:
         if name.endswith(".gguf"):
             owner, repository, file = name.split("/", 2)
             return Path(hub.hf_hub_download(f"{owner}/{repository}", file))
-        # The folders of a repository hold other formats, often many gigabytes of them.
-        wanted = ["*.safetensors", "*.json", "*.jinja"]
-        return Path(hub.snapshot_download(name, allow_patterns=wanted, ignore_patterns="*/*"))
+        return _snapshot(name)
     except Exception as error:
         raise SetupError(
             f"local:{name} is neither a folder nor a model that could be downloaded from Hugging "
             f"Face ({' '.join(str(error).split())[:240]}). Check the name, as in {EXAMPLE}, and "
             "the network. A gated model needs HF_TOKEN."
         ) from None
+
+
+class _NoProgress(tqdm):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+
+def _snapshot(name: str) -> Path:
+    """A repository's folder. The hub would show progress even if every file is in its cache."""
+    # The folders of a repository hold other formats, often many gigabytes of them.
+    wanted = ["*.safetensors", "*.json", "*.jinja"]
+    download: Callable[..., Any] = partial(
+        hub.snapshot_download, name, allow_patterns=wanted, ignore_patterns="*/*"
+    )
+    try:
+        cached = not any(f.will_download for f in download(dry_run=True, tqdm_class=_NoProgress))
+    except DryRunError:  # the real call finds the files in the cache, or says what is wrong
+        cached = False
+    return Path(download(tqdm_class=_NoProgress if cached else None))
 
 
 def bytes_per_token(found: Path) -> int:
