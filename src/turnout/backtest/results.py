@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from turnout.backtest.log import LoggedConversation
-from turnout.economics.costs import Costs, JudgeCheck, Ruling, Scored, mean
+from turnout.economics.costs import Costs, JudgeCheck, Ruling, Scored, by_key, mean
 from turnout.economics.grades import FEWEST
 from turnout.economics.intervals import Interval
 from turnout.economics.standing import ANY_TIME, Standing
@@ -107,9 +107,7 @@ class Results:
         self.id: str = about["id"]
         self.finished: bool = about["finished"]
         self.costs = Costs(**about["costs"])
-        by_round: dict[tuple[str, int], list[Trial]] = defaultdict(list)
-        for trial in sorted(trials, key=lambda trial: trial.key):
-            by_round[trial.case, trial.repeat].append(trial)
+        by_round = by_key(((t.case, t.repeat), t) for t in sorted(trials, key=lambda t: t.key))
         # Only a case that every candidate got to is evidence, so that the rows stay paired.
         whole = (found for found in by_round.values() if len(found) == len(about["rows"]))
         self.trials = [trial for found in whole for trial in found]
@@ -143,16 +141,14 @@ class Results:
         """Every row's trials as the verdict sees them. The logged row comes first."""
         rows: dict[str, dict[Slot, Scored]] = {name: {} for name in (LOGGED, *self.about["rows"])}
         # A grade of a trial that ended as the logged run did is a grade of that run.
-        same: dict[str, list[Slot]] = defaultdict(list)
-        for trial in self.matching("same"):
-            same[trial.case].append(trial.key)
+        same = by_key((trial.case, trial.key) for trial in self.matching("same"))
         for case, logged in self.logged.items():
             slot = Slot(LOGGED, case, 0)
             outcome: Any = logged["outcome"] or "unknown"
             pool = "" if logged["outcome"] else self.pools[case]
             facts = (logged["fees"], logged["approvals"], logged["harmed"], logged["group"])
             scored = Scored(case, outcome, *facts, pool=pool, shared=LOGGED)
-            rows[LOGGED][slot] = self._graded(scored, [slot, *same[case]], logged["ending"])
+            rows[LOGGED][slot] = self._graded(scored, [slot, *same.get(case, ())], logged["ending"])
         for name, trials in self.by_row.items():
             typical = mean(trial.usage.cost or 0.0 for trial in _ended(trials))
             for trial in trials:

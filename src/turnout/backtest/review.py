@@ -10,6 +10,7 @@ from typing import Any
 
 from turnout.backtest import report
 from turnout.backtest.results import LOGGED, POOLS, REST, Results
+from turnout.economics.costs import by_key
 from turnout.economics.grades import FEWEST
 from turnout.journal.grades import Subject
 from turnout.journal.store import Journal
@@ -17,7 +18,7 @@ from turnout.review.questions import Question, Review, Side
 from turnout.review.sources import Listed
 from turnout.runtime.endings import Ending
 from turnout.runtime.engine.values import digest
-from turnout.study.trials.trial import Slot, Trial
+from turnout.study.trials.trial import Slot
 
 FIRST_SAMPLE = 2 * FEWEST
 
@@ -46,20 +47,18 @@ def _title(about: Mapping[str, Any]) -> str:
 def review_of(results: Results) -> Review:
     """Conversations are drawn whole, so every design's graded trials are a random sample."""
     verdict = results.verdict
-    differing: dict[str, list[Trial]] = defaultdict(list)
-    for trial in results.matching("different"):
-        differing[trial.case].append(trial)
+    differing = by_key((trial.case, trial) for trial in results.matching("different"))
     questions = []
     for case in sorted(results.logged, key=lambda case: digest(results.sample, case)):
         pool, logged = results.pools[case], results.logged[case]
         incumbent = _side(results, Slot(LOGGED, case, 0), logged)
         ask = partial(Question, evidence=logged["reads"])
-        for trial in differing[case]:
+        for trial in differing.get(case, ()):
             # A design that is ruled out is asked about no more, but its questions still open.
             asked_in = "" if trial.row in verdict.ruled_out else pool
             sides = [incumbent, _side(results, trial.key, trial.extra)]
             questions.append(ask(f"{results.sample} {trial.key}", asked_in, sides))
-        if all(trial.row in verdict.ruled_out for trial in differing[case]):
+        if all(trial.row in verdict.ruled_out for trial in differing.get(case, ())):
             questions.append(ask(f"{results.sample} {case}", pool, [incumbent]))
     title, source = _title(results.about), results.about["headline"]
     return Review(results.id, title, verdict, results.sample, questions, _needs(results), source)

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import groupby
 
 from turnout.backtest.results import DIFFERENCES, HAND_OFFS, REST
-from turnout.economics.costs import Costs, Scored, mean
+from turnout.economics.costs import Costs, Scored, by_key, mean
 from turnout.economics.grades import FEWEST
 from turnout.economics.standing import ANY_TIME
 from turnout.economics.verdict import Verdict, verdict, withheld
@@ -82,11 +82,8 @@ class Experiment:
     @cached_property
     def pools(self) -> list[list[Member]]:
         """The pools whose grades stand for the rest. A hand-off's grade counts only for itself."""
-        found = defaultdict(list)
-        for member in self.members:
-            if member.takes_a_grade and member.scored.pool != HAND_OFFS:
-                found[member.design, member.scored.pool].append(member)
-        return list(found.values())
+        pooled = (m for m in self.members if m.takes_a_grade and m.scored.pool != HAND_OFFS)
+        return list(by_key(((m.design, m.scored.pool), m) for m in pooled).values())
 
     def _drawn_by(self, horizon: float) -> list[Member]:
         """Of the runs that had ended by then, each pool's first ones up to one with no grade."""

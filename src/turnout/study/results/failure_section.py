@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from urllib.parse import urlencode
 
+from turnout.economics.costs import by_key
 from turnout.reporting.document import Cell, Rows, Section, Table, money
 from turnout.study.results.departures import Failure
 from turnout.text import counted, one_line, plain
@@ -17,10 +18,8 @@ def why_it_fails(
     failures: Sequence[Failure], names: Mapping[str, str], ship: str | None
 ) -> Section:
     """The design to ship comes first, since its failures are the ones that will be met."""
-    by_design: dict[str, list[Failure]] = {name: [] for name in names if name == ship}
-    for failure in failures:
-        by_design.setdefault(failure.design, []).append(failure)
-    worst = [found[0] for found in by_design.values() if found]
+    by_design = by_key((failure.design, failure) for failure in failures)
+    worst = sorted((found[0] for found in by_design.values()), key=lambda f: f.design != ship)
     brief: Rows = [
         [names[f.design], _linked(f"{f.why}: {f.where}", f), f.trials, money(f.dollars)]
         for f in worst

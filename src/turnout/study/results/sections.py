@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from turnout.economics.costs import mean
+from turnout.economics.costs import by_key, mean
 from turnout.economics.intervals import pass_k
 from turnout.economics.verdict import BASELINE, MOST_UNSCORED, PERSON
 from turnout.reporting.document import (
@@ -293,13 +292,12 @@ def _lengths(report: Findings) -> Iterator[Lines]:
     sample = {case.id for case in report.by_case if not case.regression}
     # These pass by giving up, which says nothing of a chain's reliability.
     sample -= {t.case for t in report.trials if t.passed and t.outcome == "escalated"}
-    passes: dict[str, dict[int, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for trial in report.trials:
-        if trial.case in sample and trial.outcome != "unscored" and trial.usage.model_calls:
-            passes[trial.row][trial.usage.model_calls].append(trial.passed)
+    scored = (t for t in report.trials if t.case in sample and t.outcome != "unscored")
+    of_row = by_key((t.row, (t.usage.model_calls, t.passed)) for t in scored if t.usage.model_calls)
     lines = []
     for style, (name, short) in enumerate(short_names(report).items()):
-        enough = {n: found for n, found in passes[name].items() if len(found) >= FEWEST_TRIALS}
+        passes = by_key(of_row.get(name, ()))
+        enough = {n: found for n, found in passes.items() if len(found) >= FEWEST_TRIALS}
         if enough and not _too_few(report.designs[name]):
             lines.append(Line(short, [(n, mean(enough[n])) for n in sorted(enough)], style))
     if lengths := [length for line in lines for length, _ in line.points]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from itertools import accumulate
@@ -134,9 +134,7 @@ def _row(entry: Entry, trials: list[Trial], priced: Sample, evidence: Evidence) 
 
 def _by_case(evidence: Evidence, trials: list[Trial]) -> list[CaseResult]:
     costs = evidence.costs
-    cells: dict[str, dict[str, list[Trial]]] = defaultdict(lambda: defaultdict(list))
-    for trial in trials:
-        cells[trial.case][trial.row].append(trial)
+    of_case = by_key((trial.case, (trial.row, trial)) for trial in trials)
     return [
         CaseResult(
             case.id,
@@ -144,13 +142,13 @@ def _by_case(evidence: Evidence, trials: list[Trial]) -> list[CaseResult]:
             "" if case.expected is None else clip(as_text(case.expected), PREVIEW),
             list(case.tags),
             case.regression,
-            {row: _cell(found, costs) for row, found in cells[case.id].items()},
+            {row: _cell(found, costs) for row, found in by_key(of_case[case.id]).items()},
             digest(
                 *map(as_text, (case.input, case.expected, case.needs_person, case.conversation))
             ),
         )
         for case in evidence.cases.values()
-        if case.id in cells
+        if case.id in of_case
     ]
 
 
