@@ -69,7 +69,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     from turnout.cli.output import fail
 
     tokens = list(sys.argv[1:] if arguments is None else arguments)
-    summaries = {name: line for group in COMMANDS.values() for name, line in group.items()}
     if not tokens or tokens[0] in ("-h", "--help", "help"):
         print(_overview())
         return 0
@@ -80,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a user's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if name not in summaries:
+        if not any(name in group for group in COMMANDS.values()):
             raise TurnoutError(f'There is no command "{name}". `turnout --help` lists them.')
         app = command = import_module(f"turnout.cli.{name}").command
         if not isinstance(command, App):  # only one with commands of its own is an App already

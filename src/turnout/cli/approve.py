@@ -45,7 +45,7 @@ def command(
         tell(json, {"id": item.run, "edit": changes}, text)
         return 0
     work = approve(id, edit=changes, seen=seen, by=by, model=model, listen=follower(json))
-    return decide(work, id, json)
+    return decide(work, item, json)
 
 
 def _change(text: str, before: dict[str, Any]) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def command(
     html: HtmlFlag = None,
     csv: Path | None = None,
     json: JsonFlag = False,
-) -> int:
+) -> None:
     """Try another model or design on logged conversations, and give a verdict.
 
     The log answers the candidate's reads, and its writes are captured and never made. A backtest
@@ -146,26 +146,24 @@ def command(
     if not trials:
         entries, lines = [], ["The journal holds every trial already, so nothing will be sent."]
     if dry_run:
-        tell(json, {"preview": lines, **about_log(backtest.log)}, *lines)
-        return 0
+        return tell(json, {"preview": lines, **about_log(backtest.log)}, *lines)
     print(plain("\n".join(lines)), end="\n\n", file=sys.stderr)
     # At a terminal, a person reads what will be sent before any of it is.
     asks = entries and not flags.yes and sys.stdin.isatty() and sys.stderr.isatty()
     if asks and not confirmed("Start?"):
-        return 0
+        return
     with flags.watching() as watch:
         report = backtest.run_sync(**flags.options(watch) | {"reuse": reuse})
-    return _print(report, full, html, csv, json)
+    _print(report, full, html, csv, json)
 
 
 def _print(
     report: BacktestReport, full: bool, html: Path | None, csv: Path | None, json: bool
-) -> int:
+) -> None:
     write_page(document(report), html)
     if csv:
         report.write_csv(csv)
     print_json(report.to_json()) if json else show(document(report), full=full)
-    return 0
 
 
 def _models(names: list[str], prices: list[str]) -> list[ModelLike]:
@@ -193,17 +191,15 @@ def _design(target: str) -> Any:
         raise
 
 
-def _write_starter(backtest: Backtest, folder: Path, json: bool) -> int:
+def _write_starter(backtest: Backtest, folder: Path, json: bool) -> None:
     cases = backtest.case_ids[:MOST_CASES]
     wrong = run_sync(graded_wrong(map(backtest.log.conversation, cases)))
     written = write_starter(backtest.log, cases, wrong, folder)
     if json:
-        print_json({"files": [*map(str, written)]})
-        return 0
+        return print_json({"files": [*map(str, written)]})
     say(f"Wrote {', '.join(path.name for path in written)} in {folder}.")
     say("cases.jsonl holds customers' messages from the log, so treat it as you treat the log.")
     say("Its cases expect the logged writes, mistakes included, so correct them before a study.")
     if wrong:
         say(f'Fill in "expected": null, which marks the {counted(len(wrong), "run")} graded wrong.')
     say(f"Edit `workflow`, then try it with --design {folder / 'study.py'}:hybrid.")
-    return 0

@@ -65,8 +65,7 @@ def command(
 
         runner = OnWorkers(queue, loaded.title)
     with flags.watching(forecast_only=forecast) as watch:
-        options = flags.options(watch)
-        options["reuse"] = reuse
+        options = flags.options(watch) | {"reuse": reuse}
         report = loaded.run_sync(price_as=price_as, runner=runner, **options)
     if forecast and watch.expected:
         tell(json, asdict(watch.expected), watch.expected.text)

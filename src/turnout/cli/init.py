@@ -1,11 +1,12 @@
 """`turnout init`"""
 
+import os
 import shutil
 from pathlib import Path
 
 import turnout
 from turnout.cli.output import JsonFlag, tell
-from turnout.errors import TurnoutError
+from turnout.errors import TurnoutError, trying_to
 
 
 def command(example: str = "shop", /, *, json: JsonFlag = False) -> None:
@@ -22,14 +23,12 @@ def command(example: str = "shop", /, *, json: JsonFlag = False) -> None:
     if example not in known:
         raise TurnoutError(f'There is no example "{example}". Choose from {", ".join(known)}.')
     folder = Path(example)
-    try:
-        shutil.copytree(home / example, folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
-    except FileExistsError:
+    if os.path.lexists(folder):
         raise TurnoutError(
             f"{example} already exists here. Move it, or run this in another folder."
-        ) from None
-    except OSError as error:
-        raise TurnoutError(f"Cannot create {folder.resolve()}: {error.strerror}.") from None
+        )
+    with trying_to("create", folder.resolve()):
+        shutil.copytree(home / example, folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
     command = f"turnout compare {example} --replay {example}/recording.jsonl"
     if (folder / "app.py").exists():
         command = f"pip install fastapi uvicorn && cd {example} && uvicorn app:app"

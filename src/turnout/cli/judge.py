@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 from turnout.cli.output import JsonFlag, print_json, show
@@ -60,11 +61,8 @@ def command(
 def _judge(target: str) -> Judge:
     try:
         return load(target, Judge)
-    except TurnoutError as error:
-        try:
-            grade = load(target, Study).grade
-        except TurnoutError:
-            grade = None
-        if not isinstance(grade, Judge):
-            raise error from None
-        return grade
+    except TurnoutError:
+        with suppress(TurnoutError):
+            if isinstance(grade := load(target, Study).grade, Judge):
+                return grade
+        raise

@@ -137,17 +137,10 @@ def finish(work: Coroutine[Any, Any, Result[Any]], as_json: bool, tenant: str | 
         return 130
 
 
-def decide(work: Coroutine[Any, Any, Result[Any]], id: str, as_json: bool) -> int:
+def decide(work: Coroutine[Any, Any, Result[Any]], item: Item, as_json: bool) -> int:
     """A decision that is kept is a success, even if its run must go on elsewhere."""
-    from turnout.journal.store import open_journal
-    from turnout.runtime.engine.threads import run_sync
     from turnout.runtime.runs.recall import CannotContinue
 
-    try:
-        item = run_sync(open_journal(create=False).item(id))
-    except TurnoutError:
-        work.close()
-        raise
     try:
         return finish(work, as_json, item.tenant)
     except CannotContinue as error:

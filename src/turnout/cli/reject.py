@@ -2,6 +2,8 @@
 
 from turnout.cli.outcome import ByFlag, RunModelFlag, decide, follower
 from turnout.cli.output import JsonFlag
+from turnout.journal.store import open_journal
+from turnout.runtime.engine.threads import run_sync
 from turnout.runtime.inbox.decisions import reject
 
 
@@ -20,4 +22,5 @@ def command(
         id: From `turnout inbox`.
         reason: An agent is told this, and a flow gets it in `Rejected`.
     """
-    return decide(reject(id, reason, by=by, model=model, listen=follower(json)), id, json)
+    item = run_sync(open_journal(create=False).item(id))
+    return decide(reject(id, reason, by=by, model=model, listen=follower(json)), item, json)

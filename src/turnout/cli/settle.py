@@ -5,7 +5,8 @@ from typing import Any
 from turnout.cli.outcome import ByFlag, RunModelFlag, decide, follower
 from turnout.cli.output import JsonFlag
 from turnout.errors import TurnoutError
-from turnout.journal.store import open_journal
+from turnout.journal.records import Item
+from turnout.journal.store import Journal, open_journal
 from turnout.runtime.engine.threads import run_sync
 from turnout.runtime.inbox.answers import expected, typed_json
 from turnout.runtime.inbox.decisions import settle
@@ -35,15 +36,16 @@ def command(
         raise TurnoutError(
             "Check the system that it writes to, then give --happened or --not-happened."
         )
-    value = run_sync(_value(id, result)) if result else None
+    journal = open_journal(create=False)
+    item = run_sync(journal.item(id))
+    value = run_sync(_value(journal, item, result)) if result else None
     work = settle(id, happened=happened, result=value, by=by, model=model, listen=follower(json))
-    return decide(work, id, json)
+    return decide(work, item, json)
 
 
-async def _value(id: str, text: str) -> Any:
+async def _value(journal: Journal, item: Item, text: str) -> Any:
     """The receipt 884512 is text if that is what the tool returns."""
-    value, journal = value_of(text, typed_json), open_journal(create=False)
-    item = await journal.item(id)
+    value = value_of(text, typed_json)
     if item.kind == "unknown" and isinstance(value, int | float):
         schema = await expected(journal, await journal.run(item.run, item.space, item.tenant), item)
         if {each.get("type") for each in schema.get("anyOf", [schema])} - {"null"} == {"string"}:
