@@ -15,7 +15,6 @@ from exports import EXPORTERS, SYSTEM, Use, chat, chat_messages, save
 from turnout import Agent, Backtest, Command, SetupError, TurnoutError, flow, grade, hand_off, tool
 from turnout.backtest.report import backtests, load
 from turnout.models.messages import ProviderDown
-from turnout.study.trials.trial import Slot
 from turnout.testing import ScriptedModel, call
 from turnout.traces.read import read_traces
 
@@ -108,7 +107,7 @@ async def test_a_hand_off_by_a_tool_and_one_by_code_are_the_same_ending(tmp_path
     ).run()
     assert counts(report, "it") == (1, 1, 0)
     assert (report.designs["it"].escalated, report.designs["logged"].escalated) == (2, 1)
-    assert report.differences[0].needs_grades == [Slot("logged", "t2", 0)]
+    assert (report.designs["it"].ungraded, report.designs["logged"].ungraded) == (0, 1)
 
 
 async def test_free_text_needs_a_person_and_a_typed_label_does_not(tmp_path):
@@ -227,7 +226,7 @@ async def test_a_stored_backtest_lists_its_differences_and_takes_grades_without_
     await grade(found.run, correct=False)
     graded = await load()
     assert (graded.designs[ROW].correct, graded.designs[ROW].wrong) == (5, 1)
-    assert (graded.differences[0].needs_grades, graded.verdict.ship) == ([], "logged")
+    assert (graded.designs[ROW].ungraded, graded.verdict.ship) == (0, "logged")
 
 
 async def test_a_backtest_stops_at_its_cap_and_continues_without_paying_twice(tmp_path):

@@ -46,7 +46,7 @@ def refunds(*amounts, note="a"):
 )
 def test_each_side_shows_only_what_differs(logged, candidate, shown):
     kind = difference(logged, candidate, ["note"])
-    assert contrast(Difference(None, "", kind, [], [], logged, candidate, []), ["note"]) == shown
+    assert contrast(Difference(None, "", kind, [], [], logged, candidate), ["note"]) == shown
 
 
 async def test_with_no_grade_the_report_says_what_to_grade_and_not_what_to_ship(tmp_path):

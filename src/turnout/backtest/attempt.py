@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from turnout.backtest.world import World
@@ -14,36 +14,28 @@ from turnout.runtime.engine.run import Exchange, Options
 from turnout.runtime.engine.values import as_text, jsonable
 from turnout.study.cases.case import Case
 from turnout.study.customer import Customer
-from turnout.study.definition import Entry, StudyDefinition
 from turnout.study.trials.attempt import Attempt, Unscorable
-from turnout.study.trials.spending import Resources
-from turnout.study.trials.trial import PREVIEW, Slot
+from turnout.study.trials.trial import PREVIEW
 from turnout.text import clip
 
 SPARE_MESSAGES = 4  # that a played customer may add to the number in the log
 _SAID = "In an earlier conversation about the same matter, you wrote these messages:\n\n"
 
 
+@dataclass(eq=False)
 class LoggedAttempt(Attempt):
     """One candidate's trial on one logged conversation.
 
     The trial's `extra` holds both endings and all else that a report or a reviewer needs.
     """
 
-    def __init__(
-        self,
-        resources: Resources,
-        study: StudyDefinition,
-        entry: Entry,
-        slot: Slot,
-        world: World,
-        customer: ModelLike | None,
-    ) -> None:
-        self.world, self.logged, self.player = world, world.conversation, customer
+    world: World
+    player: ModelLike | None  # plays the customer
+
+    def __post_init__(self) -> None:
+        self.logged = self.world.conversation
         self.exchanges: Sequence[Exchange] = ()
-        case = Case(id=slot.case, input=self.logged.messages[0])
-        study = replace(study, customer=self.next_message)
-        super().__init__(resources, study, entry, case, slot.repeat)
+        self.study = replace(self.study, customer=self.next_message)
 
     def options(self, world: Any) -> Options:
         return replace(super().options(world), stand_in=self.world)

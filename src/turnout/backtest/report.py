@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
-from typing import Any
 
 from turnout.backtest.log import LoggedConversation
 from turnout.backtest.results import LOGGED, Results, logged_case
@@ -68,20 +67,19 @@ class BacktestReport(Results):
         write_csv(path, TRIAL_COLUMNS, cells)
 
     def _line(self, trial: Trial) -> Json:
-        extra: dict[str, Any] = trial.extra
         return {
             "design": trial.row,
             "case": trial.case,
             "repeat": trial.repeat,
             "run": trial.run,
-            "match": extra.get("match", "unscored"),
-            "difference": extra.get("difference"),
+            "match": trial.extra.get("match", "unscored"),
+            "difference": trial.extra.get("difference"),
             "outcome": self.scored[trial.row][trial.key].outcome,
             "fees": trial.usage.cost,
             "model_calls": trial.usage.model_calls,
             "reason": trial.reason,
-            "ending": extra.get("ending"),
-            "logged": extra["logged"]["ending"],
+            "ending": trial.extra.get("ending"),
+            "logged": trial.extra["logged"]["ending"],
         }
 
 

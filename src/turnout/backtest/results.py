@@ -36,7 +36,6 @@ class Difference:
         kind: "writes", "hand_off", "output", "crash", or "text" if only the words can be compared.
         request: The customer's messages in the log.
         messages: Those that the candidate answered. They differ if a model played the customer.
-        needs_grades: Those of the two runs whose outcome is not yet known.
     """
 
     slot: Slot
@@ -46,7 +45,6 @@ class Difference:
     messages: list[str]
     logged: Ending
     candidate: Ending
-    needs_grades: list[Slot]
 
 
 @dataclass
@@ -275,7 +273,6 @@ class Results:
 
     def _difference(self, trial: Trial) -> Difference:
         extra, logged = trial.extra, self.logged[trial.case]
-        both = (Slot(LOGGED, trial.case, 0), trial.key)
         return Difference(
             trial.key,
             trial.run,
@@ -284,7 +281,6 @@ class Results:
             extra["messages"],
             Ending.from_json(logged["ending"]),
             Ending.from_json(extra["ending"]),
-            [slot for slot in both if self.scored[slot.row][slot].outcome == "unknown"],
         )
 
 

@@ -31,6 +31,7 @@ from turnout.models.recording import Recording
 from turnout.runtime.agents.agent import Agent
 from turnout.runtime.engine.limits import Limits
 from turnout.runtime.engine.threads import run_sync
+from turnout.study.cases.case import Case
 from turnout.study.definition import Entry, StudyDefinition
 from turnout.study.results.evidence import Evidence
 from turnout.study.results.notes import provenance
@@ -124,12 +125,13 @@ class Backtest:
                 log,
                 conversation,
                 live_reads=self.live_reads,
-                defaults=self._candidates.defaults.get(entry.design_name),
+                defaults=self._candidates.defaults.get(entry.design_name, {}),
                 ignore=self.ignore,
                 declares=not isinstance(entry.design, Outside),
             )
+            case = Case(id=slot.case, input=conversation.messages[0])
             replay = LoggedAttempt(
-                scheduler.resources, self.definition, entry, slot, world, self.customer
+                scheduler.resources, self.definition, entry, case, slot.repeat, world, self.customer
             )
             trial = await replay.run()
             trial.extra["logged"] = logged_case(conversation, journal.location)

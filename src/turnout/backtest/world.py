@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
@@ -34,6 +34,7 @@ class Reads:
     live: int = 0
 
 
+@dataclass(eq=False)
 class World:
     """Stands in for a candidate's tools. At the first call that it cannot serve, the run stops.
 
@@ -43,18 +44,14 @@ class World:
         declares: Whether the candidate says itself which tools write, as a Turnout design does.
     """
 
-    def __init__(
-        self,
-        log: Log,
-        conversation: LoggedConversation,
-        *,
-        live_reads: bool = False,
-        defaults: Mapping[str, Json] | None = None,
-        ignore: Collection[str] = (),
-        declares: bool = True,
-    ) -> None:
-        self.log, self.conversation, self.live_reads = log, conversation, live_reads
-        self.defaults, self.ignore, self.declares = defaults or {}, ignore, declares
+    log: Log
+    conversation: LoggedConversation
+    live_reads: bool = False
+    defaults: Mapping[str, Json] = field(default_factory=dict)
+    ignore: Collection[str] = ()
+    declares: bool = True
+
+    def __post_init__(self) -> None:
         self.reads = Reads()
         self.writes: list[Action] = []
         self.handed_off = False
@@ -63,7 +60,7 @@ class World:
         self.unlogged: list[str] = []  # tools whose writes were only acknowledged
         self.approvals = 0
         self.unchecked = ""
-        self._logged = conversation.calls
+        self._logged = self.conversation.calls
         self._in_order = [
             n for n, c in enumerate(self._logged) if c.kind == "write" and not c.error
         ]
