@@ -144,8 +144,7 @@ class Backtest:
         rounds = ((case, repeat) for repeat in range(self.repeats) for case in cases)
         await scheduler.run(Slot(row, *each) for each in rounds for row in entries)
         trials = [trial for trial in scheduler.done.values() if trial.repeat < self.repeats]
-        evidence = Evidence(self.definition, [*entries.values()], {}, recording=scheduler.recording)
-        evidence.trials = trials
+        evidence = Evidence(self.definition, [*entries.values()], {}, scheduler.recording, trials)
         source, _, headline = provenance(evidence)
         if source == "none" and scheduler.spending.spent:
             source, headline = "live", "Models were called, but no trial that used one finished."

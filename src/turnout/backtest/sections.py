@@ -20,6 +20,7 @@ from turnout.reporting.document import (
     rate,
 )
 from turnout.reporting.savings import savings
+from turnout.study.results.notes import fault_notes
 from turnout.text import clip, counted, dollars, one_line, sentences
 
 MOST_SHOWN = 5  # rows of a long table, in a terminal without --full
@@ -192,14 +193,7 @@ def notes(results: Results) -> Iterator[str]:
             yield f"{name}: {counted(row.approvals, 'write')} would have needed an approval."
         if unchecked := next(filter(None, (t.extra.get("unchecked") for t in own)), ""):
             yield f"{name}: a check or gate crashed, and was skipped: {one_line(unchecked, 160)}"
-        faults = {
-            "crashed, and count as escalated": [t for t in own if t.crashed],
-            "got no reply from the provider": [t for t in own if t.outcome == "unscored"],
-        }
-        for what, hit in faults.items():
-            if hit:
-                first = f"The first is {hit[0].run}: {one_line(hit[0].reason, 160)}"
-                yield f"{name}: {len(hit):,} of {len(own):,} trials {what}. {first}"
+        yield from fault_notes(name, own, "got no reply from the provider")
     talks = (each for each in results.differences if len(each.request) > 1)
     if not results.about["customer"] and any(each.kind != "crash" for each in talks):
         yield (

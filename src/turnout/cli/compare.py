@@ -82,7 +82,7 @@ def command(
             show(document(report), full=full)
     changes = against(report, before) if before else {}
     if json:
-        compared = {"against": {name: c.to_json() for name, c in changes.items()}} if before else {}
+        compared = {"against": {name: asdict(c) for name, c in changes.items()}} if before else {}
         print_json(report.to_json() | compared)
     elif changes:
         say(f"\nAgainst {baseline}:")

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 from turnout.economics.costs import Costs, Scored, by_key, mean
 from turnout.errors import TurnoutError
@@ -28,9 +27,6 @@ class Regression:
     cases: int
     worse: list[str]
     text: str
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def regression(

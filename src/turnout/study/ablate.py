@@ -106,8 +106,7 @@ async def ablate(
     scheduler = Scheduler(study.concurrency, study.max_dollars, **options)
     grid = Grid(study, scheduler.recording)
     trials = await _run(scheduler, grid, steps)
-    evidence = Evidence(study, [*grid.entries.values()], grid.cases, recording=scheduler.recording)
-    evidence.trials = trials
+    evidence = Evidence(study, [*grid.entries.values()], grid.cases, scheduler.recording, trials)
     effects = []
     for row in grid.entries:
         own = [trial for trial in trials if trial.row == row]

@@ -48,7 +48,7 @@ async def compare(
     scheduler = Scheduler(study.concurrency, study.max_dollars, **options)
     grid = Grid(study, scheduler.recording)
     rows, cases = [*grid.entries], grid.cases
-    evidence = Evidence(study, [*grid.entries.values()], cases, recording=scheduler.recording)
+    evidence = Evidence(study, [*grid.entries.values()], cases, scheduler.recording)
     if price_as is not None:
         evidence.price, evidence.priced_as = price_of(price_as), str(price_as)
     lock = lock_status(study, [*cases.values()], evidence.priced_as)

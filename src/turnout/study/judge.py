@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 from pydantic import BaseModel, Field, PositiveInt, TypeAdapter
 
@@ -19,6 +19,7 @@ from turnout.errors import SetupError, TurnoutError
 from turnout.models.messages import Json, Usage
 from turnout.models.model import ModelLike, resolve
 from turnout.runtime.agents.agent import Agent
+from turnout.runtime.engine.result import Result
 from turnout.runtime.engine.values import as_text
 from turnout.study.cases.case import Case
 from turnout.study.cases.tables import PathLike, read_table
@@ -28,9 +29,6 @@ from turnout.study.trials.trial import Trial, current_trial
 from turnout.study.versions.fingerprint import fingerprint
 from turnout.study.versions.records import behaviour, read_stored, write_stored
 from turnout.text import counted
-
-if TYPE_CHECKING:
-    from turnout.runtime.engine.result import Result
 
 CHECKS = "judges.json"
 FEWEST = 5  # of each kind

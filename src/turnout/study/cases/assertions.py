@@ -7,7 +7,6 @@ wrong grades.
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable
 from typing import Any
@@ -15,22 +14,14 @@ from typing import Any
 from turnout.errors import TurnoutError
 from turnout.models.messages import Json
 from turnout.runtime.engine.values import as_text
-
-
-def _is_json(text: str, _: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
+from turnout.text import value_of
 
 _ON_TEXT: dict[str, Callable[[str, str], bool]] = {
     "contains": lambda text, value: value in text,
     "icontains": lambda text, value: value.lower() in text.lower(),
     "starts-with": str.startswith,
     "regex": lambda text, value: re.search(value, text) is not None,
-    "is-json": _is_json,
+    "is-json": lambda text, _: value_of(text) != text,
 }
 _OF_SEVERAL = [f"{kind}-{how}" for kind in ("contains", "icontains") for how in ("any", "all")]
 TYPES = ("equals", *_ON_TEXT, *_OF_SEVERAL, "is-instance")

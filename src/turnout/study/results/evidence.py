@@ -25,9 +25,9 @@ class Evidence:
     study: StudyDefinition
     entries: Sequence[Entry]
     cases: dict[str, Case]
-    id: str = ""
+    recording: Recording | None
     trials: list[Trial] = field(default_factory=list)
-    recording: Recording | None = None
+    id: str = ""
     price: Price | None = None
     priced_as: str | None = None
     alpha: float = 0.05

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from turnout.economics.intervals import share
 from turnout.economics.verdict import THIN
 from turnout.study.results.evidence import Evidence
 from turnout.study.results.findings import Source
 from turnout.study.results.report import Report
+from turnout.study.trials.trial import Trial
 from turnout.text import counted, dollars, one_line
 
 
@@ -86,11 +87,7 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
         spoke = sorted({model for trial in own for model in trial.spoke})
         if row.model and spoke and not any(model in row.model for model in spoke):
             yield f"{name} names its own model, so it ran on {', '.join(spoke)}, not {row.model}."
-        crashed, lost = [t for t in own if t.crashed], [t for t in own if t.outcome == "unscored"]
-        for what, hit in (("crashed, and count as escalated", crashed), (unscored, lost)):
-            if hit:
-                first = f"The first is {hit[0].run}: {one_line(hit[0].reason, 160)}"
-                yield f"{name}: {len(hit):,} of {len(own):,} trials {what}. {first}"
+        yield from fault_notes(name, own, unscored)
         if (waited := sum(t.status == "waiting" for t in own)) and not evidence.study.approver:
             yield (
                 f"{name}: {waited} of {len(own)} trials waited for an approval, and count as "
@@ -102,6 +99,15 @@ def notes(report: Report, evidence: Evidence) -> Iterator[str]:
     if aside := sum(trial.aside_cost for trial in report.trials):
         yield f"Judging and simulating cost {dollars(aside)} in all, which is in no design's cost."
     yield from dict.fromkeys(note for trial in report.trials for note in trial.notes)
+
+
+def fault_notes(name: str, trials: Sequence[Trial], unscored: str) -> Iterator[str]:
+    """A row's trials that crashed, and those with no score, of which `unscored` is said."""
+    crashed, lost = [t for t in trials if t.crashed], [t for t in trials if t.outcome == "unscored"]
+    for what, hit in (("crashed, and count as escalated", crashed), (unscored, lost)):
+        if hit:
+            first = f"The first is {hit[0].run}: {one_line(hit[0].reason, 160)}"
+            yield f"{name}: {len(hit):,} of {len(trials):,} trials {what}. {first}"
 
 
 def _thin(report: Report, evidence: Evidence) -> Iterator[str]:
