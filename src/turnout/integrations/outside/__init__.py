@@ -25,8 +25,6 @@ from turnout.runtime.engine.threads import awaited
 from turnout.runtime.engine.values import as_text, bounded
 from turnout.runtime.runs.design import Design
 
-__all__ = ["outside"]
-
 # By the package that an agent's class comes from: its name, and the module that runs it.
 _LIBRARIES = {
     "pydantic_ai": ("Pydantic AI", "pydantic_ai"),

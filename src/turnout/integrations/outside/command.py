@@ -28,8 +28,6 @@ from turnout.runtime.engine.scope import Scope
 from turnout.runtime.engine.values import as_text, bounded
 from turnout.runtime.process import run_process
 
-__all__ = ["Command"]
-
 INPUT = "{input}"
 
 

@@ -12,8 +12,10 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from turnout.models.messages import Json, Message, Request, ToolCall
+from turnout.text import json_writer
 
 CALL = '{"tool":'  # how an action that calls a tool begins
+_compact = json_writer(ensure_ascii=False)
 
 
 def as_plain_chat(request: Request) -> Request:
@@ -118,7 +120,3 @@ def _enforceable(schema: Any, root: str) -> Any:
         elif key != "maxLength" and not (key == "pattern" and re.search(r"\(\?<?[=!]", value)):
             kept[key] = value
     return kept
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

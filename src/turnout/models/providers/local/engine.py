@@ -17,7 +17,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from http.client import HTTPConnection
 
@@ -136,16 +136,11 @@ class Engine:
         return as_control != as_text
 
     def _ask(self, path: str, body: Json | None = None) -> Json:
-        connection = HTTPConnection(self.address.removeprefix("http://"), timeout=600)
-        try:
-            headers = {"Authorization": f"Bearer {self.key}"}
-            connection.request(
-                "POST" if body else "GET", path, json.dumps(body) if body else None, headers
-            )
-            answer: Json = json.load(connection.getresponse())
-            return answer
-        finally:
-            connection.close()
+        method, sent = ("POST", json.dumps(body)) if body else ("GET", None)
+        with closing(HTTPConnection(self.address.removeprefix("http://"), timeout=600)) as server:
+            server.request(method, path, sent, {"Authorization": f"Bearer {self.key}"})
+            answer: Json = json.load(server.getresponse())
+        return answer
 
 
 _engines: dict[tuple[str, str, int], Engine] = {}
