@@ -114,6 +114,14 @@ class Reopened(TypedDict):
     not_renamed: NotRequired[list[str]]  # recorded calls that were wrongly taken for new ones
 
 
+@kind("timeout")
+class TimedOut(TypedDict):
+    """A timeout of the flow's own ran out, so many `seconds` after the `first` call inside it."""
+
+    first: str
+    seconds: float
+
+
 # Events about one call.
 
 

@@ -138,6 +138,57 @@ async def test_polling_that_ran_out_of_time_does_not_get_another_look_on_resume(
     assert await both_passes(body, lambda: ready.append(1)) == [None, None]
 
 
+@step
+async def takes(seconds: float) -> None:
+    await asyncio.sleep(seconds)
+
+
+@pytest.mark.parametrize("cut", [lambda: takes(60), lambda: asyncio.sleep(60)])
+async def test_a_deadline_that_came_before_the_timeout_inside_it_does_so_again(cut, store):
+    async def body():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.8):
+                await takes(0.5)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(cut(), 0.55)
+                return "the inner timeout"
+        return "the deadline"
+
+    # Taking the step's time again does not count against the limit.
+    assert await both_passes(body, limits=Limits(seconds=1.25)) == ["the deadline"] * 2
+
+
+async def test_calls_are_answered_at_once_inside_a_timeout_that_did_not_run_out():
+    answered = []
+
+    async def body():
+        async with asyncio.timeout(60):
+            asyncio.get_running_loop().call_later(0.25, answered.append, "a timer")
+            await takes(0.3)
+            answered.append("the step")
+            await asyncio.sleep(0.3)
+
+    await both_passes(body)
+    assert answered == ["a timer", "the step", "the step", "a timer"]
+
+
+@pytest.mark.parametrize("in_a_call", [True, False])
+async def test_a_deadline_that_ended_the_run_is_not_used_up_by_finished_calls(in_a_call):
+    @flow
+    async def design(_):
+        try:
+            async with asyncio.timeout(0.6):
+                await takes(0.4)
+                await (takes(0.3) if in_a_call else asyncio.sleep(0.3))
+        finally:
+            if in_a_call:
+                await quick()
+
+    failed = await design.run("")
+    assert failed.status == "failed"
+    assert (await design.resume(failed.id)).status == "done"
+
+
 async def test_a_call_that_was_in_time_is_not_timed_out_while_it_waits_its_turn():
     service, passes = SlowOnce(), []
     slow, timed_out = service.call("step"), asyncio.Event()

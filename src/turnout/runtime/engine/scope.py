@@ -219,13 +219,16 @@ class Scope:
         """
         run, replay = self.run, self.run.replay
         if self._asked and self.by == "code":
-            lane = self._asked[0]
+            lane, task = self._asked[0], asyncio.current_task(run.loop)
+            assert task
             self._branches += lane.branches
-            if asyncio.current_task(run.loop) is not lane.task:  # it has a task of its own
+            if task is not lane.task:  # it has a task of its own
                 self._branches += lane.scope._start_branch([self], self.kind == "tool")
+            run.deadlines.look_around(self, task, run.timed_out)
         if not replay.known:
             return None
         self.raise_if_halted()
+        replay.order.keep_pace(replay.timeouts.pop(self.key, ()))
         if self.key in replay.renames.guessed:  # its own call has come, so the guess was wrong
             run.stop(run.start_over([]))
         if not (replay.has_begun(self.key) or await self._find_under_old_key(codec, preview)):
@@ -241,7 +244,8 @@ class Scope:
         if not self.is_recorded:
             replay.cancel_if_owed()
             return await replay.before_live(self, call) if replay.before_live else None
-        event = await replay.take(self.key, must_wait=wrote)
+        with run.stopwatch.stopped():  # the first pass has counted any wait
+            event = await replay.take(self.key, must_wait=wrote)
         try:
             data = cast(Json, secrets.reveal(event.data))
             if not (raised := event.read(Raised)):

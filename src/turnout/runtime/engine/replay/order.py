@@ -25,6 +25,15 @@ class PlaceInLine(NamedTuple):
     key: str
     due: float  # seconds into the message at which the first pass came to it
     slept: bool  # the flow slept or timed out just before
+    at: float  # when it was recorded
+    in_aftermath: bool  # of a call that is now made again, and which must not wait for it
+
+
+class Span(NamedTuple):
+    """A stretch of time on the journal's clock."""
+
+    start: float
+    end: float
 
 
 class ReplayOrder:
@@ -45,11 +54,25 @@ class ReplayOrder:
         self._live_calls: list[asyncio.Future[None]] = []
         self._releaser: asyncio.Task[None] | None = None
         self._began, self._patience = time.monotonic(), _PATIENCE
+        self._paced_until = self._ahead = 0.0  # add `_ahead` to our clock to get the journal's
         self.under_way = bool(self._line)
         self.branched = False
 
     def holds(self, key: str) -> bool:
         return key in self._held
+
+    def keep_pace(self, timeouts: Iterable[Span]) -> None:
+        """The code has entered timeouts that ran out. Their calls take as long as they did."""
+        for span in timeouts:
+            if self._line and self._line[-1].at >= span.end:  # else nothing came of it
+                if self._line[0].at > self._paced_until:
+                    self._ahead = span.start - time.monotonic()
+                self._paced_until = max(self._paced_until, span.end)
+
+    def _too_early_by(self, place: PlaceInLine) -> float:
+        if place.at > self._paced_until:
+            return 0.0
+        return max(place.at - self._ahead - time.monotonic(), 0.0)
 
     def reach(self, key: str) -> None:
         """Note that the code has come to a call, which has no result to wait for."""
@@ -63,7 +86,7 @@ class ReplayOrder:
             return None
         task = asyncio.current_task()
         is_next = not (must_wait or self._asked) and self._line[0].key == key
-        if is_next and task is self._latest_task:
+        if is_next and task is self._latest_task and not self._too_early_by(self._line[0]):
             self._advance()  # straight-line code needs no turn of the event loop
             self._stir()
             return None
@@ -116,6 +139,8 @@ class ReplayOrder:
                 continue
             if self._asked[head.key] or head.slept:
                 await let_others_run()
+            if self._asked[head.key] and (seconds := self._too_early_by(head)):
+                await asyncio.sleep(seconds)
             self._advance()
         await let_others_run()
         self._finish()
@@ -137,6 +162,8 @@ class ReplayOrder:
             self._advance()  # its result stays on offer, in no order
 
     def _time_for(self, head: PlaceInLine) -> float:
+        if head.in_aftermath:
+            return _PATIENCE_ONCE_CHANGED
         due = head.due if head.slept else 0.0
         if self.branched and self._patience == _PATIENCE:
             due = max(due, min(head.due, _MOST_HIDDEN_SLEEP))

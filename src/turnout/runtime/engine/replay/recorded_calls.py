@@ -16,14 +16,16 @@ from turnout.journal.events import (
     Opened,
     Reopened,
     Stopped,
+    TimedOut,
     ToolEnded,
     start_of,
     usage_of,
 )
 from turnout.journal.records import Event, Json
-from turnout.runtime.engine.replay.order import PlaceInLine
+from turnout.runtime.engine.replay.order import PlaceInLine, Span
 
 _IDLE = 0.02  # seconds with no event and no call under way, which suggest that the flow slept
+_CANCELLED_WITHIN = 1.0  # seconds after a timeout ran out
 
 
 def is_a_retry(event: Event) -> bool:
@@ -48,6 +50,8 @@ class RecordedCalls:
         self.spent: dict[str, float] = defaultdict(float)
         self.began: dict[str, float] = {}  # on the run's clock
         self.run_again: dict[str, Event] = {}  # results that `go_inside` has set aside
+        self.timeouts: dict[str, list[Span]] = defaultdict(list)  # from this call to their end
+        self._undone: list[Span] = []  # from a failure until it was reopened
         self.not_renamed: set[str] = set()
         self.reached: set[str] = set()  # calls that the code has come back to
         self.known = len(events) - 1  # 0 in a new run, and more each time that it is taken up
@@ -92,13 +96,22 @@ class RecordedCalls:
             self.notes[key] = event
         elif event.read(Cancelled):
             self.cancelled[key] = event
+        elif timeout := event.read(TimedOut):
+            self.timeouts[timeout["first"]].append(Span(event.at - timeout["seconds"], event.at))
         elif stop := event.read(Stopped):
             self.clock = stop["seconds"]  # which leaves out the waits that were not work
         elif reopened := event.read(Reopened):
             self.not_renamed.update(reopened.get("not_renamed", ()))
             for call in reopened["calls"]:
-                if not self.cancelled.pop(call, None):
-                    self.results.pop(call, None)
+                if failure := self.cancelled.pop(call, None) or self.results.pop(call, None):
+                    self._undone.append(Span(failure.at, event.at))
+                    self._give_time_back(failure)
+
+    def _give_time_back(self, failure: Event) -> None:
+        """A call that is to be made again must not find the timeouts around it used up."""
+        late = _CANCELLED_WITHIN if failure.read(Cancelled) else 0.0
+        for spans in self.timeouts.values():
+            spans[:] = (span for span in spans if not span.start <= failure.at <= span.end + late)
 
     def around(self, event: Event) -> Iterator[str]:
         """The scopes around an event, from the nearest out to the run."""
@@ -141,12 +154,14 @@ class RecordedCalls:
         for event, clock in self.latest:
             key, seconds = event.key, event.data.get("seconds", 0)
             slept |= bool(key and previous.key) and event.at - seconds - previous.at > _IDLE
-            previous = event if event.kind != "branch" else previous
+            previous = previous if event.kind in ("branch", "timeout") else event
             cancelled = self.cancelled.get(key)
             awaited = cancelled or self.results.get(key) or self.writes.get(key)
             if event is awaited and self._is_asked_for(event):
                 timed = cancelled is not None
-                yield PlaceInLine(key, clock - zero - (0 if timed else seconds), slept or timed)
+                due = clock - zero - (0 if timed else seconds)
+                undone = any(span.start <= event.at <= span.end for span in self._undone)
+                yield PlaceInLine(key, due, slept or timed, event.at, undone and not timed)
                 slept = False
 
     def _is_asked_for(self, event: Event) -> bool:
