@@ -69,6 +69,16 @@ def test_limits_report_what_they_save_and_what_they_cut_short(analysed):
     assert found.loops.longest_correct == 15
 
 
+def test_a_run_that_follows_a_longer_one_still_meets_limits_and_sets_records(analysed):
+    wrong = [tau(doing(*(Use(f"get_{n}", {}) for n in range(k))), reward=0) for k in (14, 13)]
+    loops = analysed(*wrong, tau(doing(LOOK)), tau(doing(*[LOOK] * 6), reward=0)).loops
+    assert (loops.longest, loops.longest_correct) == (15, 2)
+    assert {each.limit: each.runs for each in loops.limits if each.runs} == {
+        "turns": 2,
+        "repeats": 1,
+    }
+
+
 @tool.read
 def get_loan(id: int) -> str:
     """Look."""

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeVar
@@ -33,7 +33,8 @@ Source = str | PathLike[str]
 MAX_LISTED = 20
 OUTPUT_TOOL = re.compile(r"final_result(_\w+)?")  # how Pydantic AI asks for a typed output
 
-_AT_ONCE = 16  # runs
+_AT_ONCE = 64  # runs
+_UNBUILT_AT_ONCE = 16  # fewer, since a run's spans repeat its history for each model call
 _OPENERS = {suffix: each.records for each in FORMATS for suffix in each.suffixes if each.records}
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".db", *_OPENERS)
 _PAGES = ("data", "spans", "runs", "traces", "results", "post", "patch", "sessions")
@@ -82,7 +83,7 @@ class Reading:
     def __iter__(self) -> Iterator[Trace]:
         self._begin()
         designs: set[str] = set()
-        for trace in _in_batches(self._traces()):
+        for trace in chain.from_iterable(batches(self._traces())):
             designs.add(trace.design)
             if self.design in (None, trace.design, trace.design.partition("@")[0]):
                 self.formats[trace.format] += 1
@@ -111,7 +112,7 @@ class Reading:
                     trace.group = shown(source)
                     yield trace
             for joiner in (self._logs, self._sessions, self._spans):
-                for where, build in _in_batches(joiner.runs()):
+                for where, build in chain.from_iterable(batches(joiner.runs(), _UNBUILT_AT_ONCE)):
                     try:
                         if (built := build()) and self._lost_results:
                             self._require_results(built)
@@ -345,10 +346,10 @@ def shown(source: str) -> str:
     return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}" if found else source
 
 
-def _in_batches(items: Iterator[T]) -> Iterator[T]:
-    """The same items, made a few at a time. A stage is faster while its code stays in the cache."""
-    while batch := [*islice(items, _AT_ONCE)]:
-        yield from batch
+def batches(items: Iterator[T], size: int = _AT_ONCE) -> Iterator[list[T]]:
+    """The items, a few at a time. A stage is faster while its code stays in the cache."""
+    while batch := [*islice(items, size)]:
+        yield batch
 
 
 def _paths(path: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""One pass over recorded runs, holding one run's text at a time."""
+"""One pass over recorded runs, holding the text of a few at a time."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from turnout.traces.analysis.stages import Advice, advise
 from turnout.traces.analysis.tools import Kind, ToolErrors, ToolTally, ToolUse, Writes
 from turnout.traces.effects import is_read, require_known
 from turnout.traces.origins.sample import Sampler
-from turnout.traces.read import Problem, Source, read_traces
+from turnout.traces.read import Problem, Source, batches, read_traces
 from turnout.traces.trace import Call
 
 
@@ -115,18 +115,21 @@ def analyze(
     tools, limits, growth, sampler = ToolTally(kind), LimitTally(kind), Growth(), Sampler()
     runs, replayed, models = [], 0, Counter[str]()
     known: dict[tuple[str, ...], tuple[str, ...]] = {}  # runs on one path share its memory
-    for trace in reading:
-        path = trace.path
-        run, sizes, fees = measure(trace, known.setdefault(path, path), prices)
-        runs.append(run)
-        tools.add(trace)
-        limits.add(trace, fees)
-        growth.add(sizes)
-        sampler.add(trace)
-        for model in {turn.model for turn in trace.turns if turn.model}:
-            models[model] += 1
-        replayed += trace.replayed
-        costs = costs or trace.costs
+    for batch in batches(iter(reading)):  # three short loops are faster than one long one
+        for trace in batch:
+            path = trace.path
+            run, sizes, fees = measure(trace, known.setdefault(path, path), prices)
+            runs.append(run)
+            limits.add(trace, fees)
+            growth.add(sizes)
+        for trace in batch:
+            tools.add(trace)
+        for trace in batch:
+            sampler.add(trace)
+            for model in {turn.model: None for turn in trace.turns if turn.model}:
+                models[model] += 1
+            replayed += trace.replayed
+            costs = costs or trace.costs
 
     uses, costs = tools.uses(), costs or Costs()
     require_known({*reads, *writes, *hand_offs}, [use.name for use in uses])

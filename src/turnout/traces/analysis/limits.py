@@ -57,20 +57,25 @@ class LimitTally:
 
     def add(self, trace: Trace, fees: Sequence[float]) -> None:
         """`fees` has the dollars of each model call."""
+        loops, correct = self.loops, trace.outcome == "correct"
+        may_loop = len(fees) >= _FEWEST_TURNS and _may_loop(trace)
+        record = loops.longest_correct if correct else loops.longest
+        if len(fees) <= min(record, AGENT_TURNS, RUN_TURNS) and not may_loop:
+            return  # it is too short to set a record or to meet a limit
         stretches = _stretches(trace)
-        longest = max(map(len, stretches)) if stretches else 0
-        self.loops.longest = max(self.loops.longest, longest)
-        if trace.outcome == "correct":
-            self.loops.longest_correct = max(self.loops.longest_correct, longest)
+        longest = max(map(len, stretches), default=0)
+        loops.longest = max(loops.longest, longest)
+        if correct:
+            loops.longest_correct = max(loops.longest_correct, longest)
         found = [(RUN_TURNS, "run_turns")] if len(fees) > RUN_TURNS else []
-        if longest > AGENT_TURNS or (longest >= _FEWEST_TURNS and _may_loop(trace)):
+        if longest > AGENT_TURNS or (longest >= _FEWEST_TURNS and may_loop):
             found += filter(None, map(self._stop, stretches))
         if found:
             made, limit = min(found)
             stops = self._stops[limit]
             stops.runs += 1
             stops.wrong += trace.outcome == "wrong"
-            stops.cut_short += trace.outcome == "correct"
+            stops.cut_short += correct
             stops.model_calls_saved += len(fees) - made
             stops.cost_saved += sum(fees[made:])
             if len(stops.examples) < EXAMPLES:
@@ -97,9 +102,12 @@ class LimitTally:
 
 def _may_loop(trace: Trace) -> bool:
     """A quick test, which spares most runs the guard."""
-    calls = trace.calls
-    repeats = len(calls) - len({call.name for call in calls})
-    return repeats >= REPEATS or sum([call.error for call in calls]) >= TOOL_FAILURES
+    names, calls, errors = set(), 0, 0
+    for turn in trace.turns:
+        for call in turn.calls:
+            names.add(call.name)
+            calls, errors = calls + 1, errors + call.error
+    return calls - len(names) >= REPEATS or errors >= TOOL_FAILURES
 
 
 def _stretches(trace: Trace) -> list[list[tuple[int, Turn]]]:

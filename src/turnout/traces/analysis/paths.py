@@ -39,9 +39,10 @@ def paths(runs: Sequence[MeasuredRun]) -> Paths:
     covered = needed = 0
     while covered < 0.8 * len(runs):
         covered, needed = covered + ranked[needed][1], needed + 1
-    trials = defaultdict(list)
+    cases, trials = Counter(run.case for run in runs), defaultdict(list)
     for run in runs:
-        trials[run.agent, run.case].append(run.path)
+        if cases[run.case] > 1:
+            trials[run.agent, run.case].append(run.path)
     repeated = [taken for taken in trials.values() if len(taken) > 1]
     commonest = [
         ToolSequence([*path], n, share(n, len(runs)), n - grades[path, None], grades[path, True])

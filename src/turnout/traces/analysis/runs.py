@@ -70,8 +70,8 @@ def measure(
         trace.id,
         trace.source,
         trace.design or trace.group,
-        (trace.design, "" if trace.design else model),
-        (trace.task, trace.case or ""),
+        _shared(trace.design, "" if trace.design else model),
+        _shared(trace.task, trace.case or ""),
         trace.outcome,
         trace.passed,
         trace.handed_off,
@@ -89,6 +89,12 @@ def measure(
         trace.regression,
     )
     return run, found, fees
+
+
+@lru_cache(maxsize=256)
+def _shared(one: str, other: str) -> tuple[str, str]:
+    """Runs with an equal pair share its memory."""
+    return one, other
 
 
 @lru_cache(maxsize=256)
