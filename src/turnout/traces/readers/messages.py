@@ -299,18 +299,7 @@ class Transcript:
     def add(self, said: Said, agent: str = "") -> None:
         role = said.role
         if role == "assistant":
-            usage = said.used and Usage(1, *said.used)
-            turn = Turn("model", said.text, [], usage, said.name, agent)
-            self.turns.append(turn)
-            for id, name, given in said.calls:
-                call = Call(intern(name), given, None, False, id)
-                turn.calls.append(call)
-                self._open.append(call)
-                if id in self._early:
-                    self.answer(self._early[id])
-            self._early.clear()
-            if len(self._open) > MOST_OPEN:
-                del self._open[: -max(len(said.calls), MOST_OPEN)]
+            self.speak(said, agent)
         elif role == "tool":
             if not self.answer(said) and said.id:
                 self._early[said.id] = said
@@ -318,6 +307,21 @@ class Transcript:
             self.turns.append(Turn("user", said.text, []))
         elif role == "system" and not (self.turns and self.system):
             self.system = f"{self.system}\n\n{said.text}" if self.system else said.text
+
+    def speak(self, said: Said, agent: str) -> Turn:
+        usage = said.used and Usage(1, *said.used)
+        turn = Turn("model", said.text, [], usage, said.name, agent)
+        self.turns.append(turn)
+        for id, name, given in said.calls:
+            call = Call(intern(name), given, None, False, id)
+            turn.calls.append(call)
+            self._open.append(call)
+            if id in self._early:
+                self.answer(self._early[id])
+        self._early.clear()
+        if len(self._open) > MOST_OPEN:
+            del self._open[: -max(len(said.calls), MOST_OPEN)]
+        return turn
 
     def trace(self, id: str, format: str, labels: Json) -> Trace:
         """The run so far, with the case and the grade that its record's labels give."""

@@ -23,7 +23,7 @@ from turnout.traces.readers.threads import Ends, Mark, continued, left, threads
 from turnout.traces.trace import Call, Trace, Turn
 
 UNKNOWN = "?"  # the trace of a span that names only its parent
-_START, _KIND, _TOOLS, _FORMAT = map(attrgetter, ("start", "kind", "tools", "format"))
+_START, _KIND = attrgetter("start"), attrgetter("kind")
 
 
 @dataclass(slots=True)
@@ -128,9 +128,9 @@ class Spans:
 
     def _parts(self, trace: str) -> tuple[str, list[Span]]:
         """Where the trace begins, and its spans."""
-        earliest, *later = self._traces[trace]
-        where, rows = self._spool.get(earliest)
-        for place in later:
+        places = self._traces[trace]
+        where, rows = self._spool.get(places[0])
+        for place in places[1:]:
             rows += self._spool.get(place)[1]
         return where, [*starmap(Span, rows)]
 
@@ -203,7 +203,9 @@ def _trace(ids: list[str], parts: list[Span], where: str, damaged: set[str]) -> 
             if outer and span.output:
                 run.whole(span)
     subagents = {outer.id for id, outer in above.items() if spans[id].kind in ("model", "agent")}
+    format, tools = "", None
     for span in calls:
+        format, tools = format or span.format, tools or span.tools
         owner = above.get(span.id)
         while owner and owner.kind == "model":
             owner = above.get(owner.id)
@@ -212,19 +214,19 @@ def _trace(ids: list[str], parts: list[Span], where: str, damaged: set[str]) -> 
             run.model(span, agent)
         else:
             inside = owner is not None and owner.kind == "agent"
-            run.tool(span, agent, inside_agent=inside).delegates = span.id in subagents
+            run.tool(span, agent, inside).delegates = span.id in subagents
     if not run.transcript.turns:
         return None
-    trace = Trace("", run.transcript.turns, run.transcript.system, source=where, aliases=tuple(ids))
+    schemas = fields.schemas(tools) if tools else []
+    trace = Trace("", run.transcript.turns, run.transcript.system, schemas)
     for span in spans.values():
+        format = format or span.format
         if span.conversation or span.case:
             trace.id, trace.case = trace.id or span.conversation, trace.case or span.case or None
         if span.passed is not None:
             trace.passed = span.passed and trace.passed is not False
-    trace.id = trace.id or ids[0]
-    trace.format = next(filter(None, map(_FORMAT, [*calls, *spans.values()])), "")
-    tools = next(filter(None, map(_TOOLS, calls)), None)
-    trace.tools = fields.schemas(tools) if tools else []
+    trace.id, trace.aliases = trace.id or ids[0], tuple(ids)
+    trace.format, trace.source = format, where
     return trace
 
 
@@ -365,9 +367,9 @@ class _Run:
                 self.transcript.add(said)
 
     def _speak(self, reply: Said, agent: str) -> None:
-        self.transcript.add(reply, agent)
-        turn = self._last[agent] = self.transcript.turns[-1]
-        del self._unmatched[:-MOST_OPEN]
+        turn = self._last[agent] = self.transcript.speak(reply, agent)
+        if len(self._unmatched) > MOST_OPEN:
+            del self._unmatched[:-MOST_OPEN]
         self._unmatched += turn.calls
 
     def _hear(self, sent: list[Said], skipped: int = 0) -> None:
@@ -386,7 +388,7 @@ class _Run:
                 self.transcript.add(said)
             place += 1
 
-    def tool(self, span: Span, agent: str, *, inside_agent: bool) -> Call:
+    def tool(self, span: Span, agent: str, inside_agent: bool) -> Call:
         if span.call_id and self._unmatched and self._unmatched[0].id == span.call_id:
             call: Call | None = self._unmatched.pop(0)
         else:

@@ -12,7 +12,7 @@ class Spool:
     """A list of plain values that can outgrow memory. Add all of them first, then read."""
 
     def __init__(self) -> None:
-        self._file = SpooledTemporaryFile(32 * 2**20, buffering=2**16)  # noqa: SIM115
+        self._file = SpooledTemporaryFile(2**22, buffering=2**16)  # noqa: SIM115
         self._ends = array("q", [0])
 
     def add(self, value: Any) -> int:

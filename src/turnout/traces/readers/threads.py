@@ -7,7 +7,7 @@ ids cannot tell, since many exporters write none, and one session may hold unrel
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,24 +21,25 @@ Ends = tuple[float, list[Mark]]  # when a trace's first model call began, and wh
 
 def threads(
     traces: Collection[str], follows: dict[str, Mark], ends: Callable[[str], Ends | None]
-) -> list[list[str]]:
+) -> Iterator[list[str]]:
     """The traces of each conversation, earliest first. `follows` has what `continued` found."""
     timeline, wanted = [], set(follows.values())
     for trace in traces if follows else ():
         with suppress(*MISSHAPEN):  # it is reported when the trace is built
             if found := ends(trace):
                 timeline.append((found[0], trace, wanted.intersection(found[1])))
-    joined = {trace: [trace] for trace in traces}
+    joined = {trace: [trace] for _, trace, _ in timeline}
     waiting: dict[Mark, list[list[str]]] = defaultdict(list)
     for _, trace, marks in sorted(timeline, key=lambda each: each[0]):
         thread, mark = joined[trace], follows.get(trace)
         if earlier := waiting.get(mark):
             # Many conversations may say the same words, but only a retry repeats a call's id.
             thread = earlier[-1] if isinstance(mark, str) else earlier.pop()
-            thread += joined.pop(trace)
+            thread.append(trace)
+            joined[trace] = []
         for mark in marks:
             waiting[mark].append(thread)
-    return list(joined.values())
+    return filter(None, (joined.get(trace, [trace]) for trace in traces))
 
 
 def continued(case: str, first_request: Any) -> Mark:

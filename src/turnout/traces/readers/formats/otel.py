@@ -134,7 +134,7 @@ def _attributes(given: Any) -> Json:
     if isinstance(given, list):
         try:
             for pair in given:
-                key, value = str(pair["key"]), pair["value"]
+                key, value = f"{pair['key']}", pair["value"]
                 if "stringValue" in value:  # as nearly all are
                     flat[key] = value["stringValue"]
                 else:
