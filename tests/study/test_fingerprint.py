@@ -154,8 +154,8 @@ def test_a_library_in_another_environment_counts_by_name_alone(tmp_path, monkeyp
 
 ALIASED = """
 from dataclasses import dataclass
-from typing import Literal
-from pydantic import BaseModel
+from typing import Annotated, Literal
+from pydantic import AfterValidator, BaseModel, Field
 from typing_extensions import TypeAliasType
 from turnout import Case, Study, flow
 
@@ -182,6 +182,13 @@ study = Study({{"sort": sort}}, [Case(input="x", expected="a")], repeats=1, name
         ("@dataclass\nclass Answer:", 'Literal["a", "b"]', "Answer"),
         ("class Answer(BaseModel):", 'TypeAliasType("Kind", Literal["a", "b"])', "Answer"),
         ("class Answer(BaseModel):", 'Literal["a", "b"]', "[*ANSWERS][0]"),
+        ("class Answer(BaseModel):", 'Annotated[str, Field(description="b")]', "Answer"),
+        (
+            "class Answer(BaseModel):",
+            'Annotated[str, AfterValidator(lambda a: a or "b")]',
+            "Answer",
+        ),
+        ("@dataclass\nclass Answer:", "list[str]", "Answer"),
     ],
 )
 async def test_an_edit_to_an_alias_behind_a_field_retires_the_trials(
@@ -198,4 +205,4 @@ async def test_an_edit_to_an_alias_behind_a_field_retires_the_trials(
     await run("first", source)
     assert "came from an earlier run" in str(await run("same", source, reuse=True))
     with pytest.raises(TurnoutError, match="nothing to reuse"):
-        await run("edited", source.replace('"b"', '"c"'), reuse=True)
+        await run("edited", source.replace('"b"', '"c"').replace("list[", "set["), reuse=True)

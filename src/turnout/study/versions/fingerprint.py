@@ -189,14 +189,19 @@ def _parts(item: Any, left_out: _Kinds) -> Iterator[object]:
     elif isinstance(item, enum.Enum):
         yield from (kind, item.name)
     elif kind.__module__ in _VALUE_MODULES and " at 0x" not in repr(item):
-        yield re.sub(r"\b(\w+\.)+(?=[A-Za-z_])", "", repr(item))  # a module's name can vary
+        yield _spelling(item)
         yield getattr(item, "__args__", ())
     else:
         yield from _instance(item)
     if kind.__name__ == "TypeAliasType":  # as in `type Kind = ...`, which shows only its name
         with suppress(NameError):  # it may name what was never imported
             leaves = [*_leaves([item.__value__])]
-            yield from (_FieldTypes(leaves), _Aliased(leaves))
+            yield from (_FieldTypes(leaves), _Aliased([*leaves, _spelling(item.__value__)]))
+
+
+def _spelling(item: object) -> str:
+    """Its `repr` without the names of modules and the addresses, which can vary."""
+    return re.sub(r"\b(\w+\.)+(?=[A-Za-z_])| at 0x\w+", "", repr(item))
 
 
 def _instance(item: Any) -> Iterator[object]:
@@ -269,7 +274,7 @@ def _class(kind: type) -> Iterator[object]:
     yield [vars(module)[word] for word in words if module and word in vars(module)]
     yield _FieldTypes(_leaves(hints.values()))
     if aliased := [hint for name, hint in hints.items() if not _spelled_out(name, hint, source)]:
-        yield _Aliased(_leaves(aliased))
+        yield _Aliased([*_leaves(aliased), _spelling(aliased)])
 
 
 def _spelled_out(field: str, hint: object, source: str) -> bool:
