@@ -94,11 +94,13 @@ class Spans:
             self._batch.append(span)
 
     def _flush(self) -> None:
-        if batch := self._batch:
-            self._batch, places = [], self._traces[batch[0].trace]
-            places.append(self._spool.add((self._where, [*map(_as_row, batch)])))
-            if len(places) == 1:  # most traces come in one piece, which saves reading them twice
-                self._note_start(batch[0].trace, batch)
+        if self._batch:
+            places = self._traces[trace := self._batch[0].trace]
+            if not places:  # most traces come in one piece, which saves reading them twice
+                self._note_start(trace, self._batch)
+            # The spans go first, since marshal is faster with values that nothing else holds.
+            rows, self._batch = [*map(_as_row, self._batch)], []
+            places.append(self._spool.add((self._where, rows)))
 
     def _note_start(self, trace: str, parts: list[Span]) -> None:
         spans = _gathered(parts).values()
