@@ -114,12 +114,23 @@ class Reopened(TypedDict):
     not_renamed: NotRequired[list[str]]  # recorded calls that were wrongly taken for new ones
 
 
-@kind("timeout")
-class TimedOut(TypedDict):
-    """A timeout of the flow's own ran out, so many `seconds` after the `first` call inside it."""
+class TimerTraits(TypedDict):
+    """What a resumed run knows a sleep or a timeout by."""
 
-    first: str
+    inside: str  # the key of the flow or step that started it
+    line: str  # a hash of the line of code that did
     seconds: float
+    hint: str  # which tells it from others that the same line started
+    is_sleep: bool
+
+
+@kind("timers")
+class TimersEnded(TypedDict):
+    """Sleeps or timeouts of the flow's own ended, at one moment. `Reopened` may name the `id`."""
+
+    id: str
+    timers: list[TimerTraits]
+    ahead_of: list[str]  # calls whose results were stored by then, but had not reached the code
 
 
 # Events about one call.

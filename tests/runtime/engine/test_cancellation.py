@@ -158,20 +158,6 @@ async def test_a_deadline_that_came_before_the_timeout_inside_it_does_so_again(c
     assert await both_passes(body, limits=Limits(seconds=1.25)) == ["the deadline"] * 2
 
 
-async def test_calls_are_answered_at_once_inside_a_timeout_that_did_not_run_out():
-    answered = []
-
-    async def body():
-        async with asyncio.timeout(60):
-            asyncio.get_running_loop().call_later(0.25, answered.append, "a timer")
-            await takes(0.3)
-            answered.append("the step")
-            await asyncio.sleep(0.3)
-
-    await both_passes(body)
-    assert answered == ["a timer", "the step", "the step", "a timer"]
-
-
 @pytest.mark.parametrize("in_a_call", [True, False])
 async def test_a_deadline_that_ended_the_run_is_not_used_up_by_finished_calls(in_a_call):
     @flow

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from turnout.journal.records import Item, Json, Write
@@ -67,7 +68,20 @@ class Activity:
         self._watchers: list[asyncio.Future[None]] = []
         self.moved = False  # since `freeze`
         self.writes: set[asyncio.Task[Any]] = set()  # that are under way or waiting
-        self.finish_line = asyncio.Lock()  # calls in a race pass it one at a time
+        self.finishing: dict[str, None] = {}  # keys of results that have yet to reach the code
+        self.due_timers: list[Any] = []  # that are about to end together
+        self.at_finish_line = 0
+        self._finish_line = asyncio.Lock()
+
+    @asynccontextmanager
+    async def finish_line(self) -> AsyncIterator[None]:
+        """Results and timers that might race reach the code one at a time, as they do in replay."""
+        self.at_finish_line += 1
+        try:
+            async with self._finish_line:
+                yield
+        finally:
+            self.at_finish_line -= 1
 
     def enter(self, call: ActiveCall) -> None:
         self._going.add(call)

@@ -19,7 +19,6 @@ from typing import Any
 _AFTER_AEXIT = 2  # the argument of the instruction that awaits the end of an `async with`
 
 Bound = asyncio.Timeout | asyncio.Task[Any]
-Timer = asyncio.Timeout | asyncio.TimerHandle  # `wait` has a handle, as `wait_for` did before 3.12
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,38 +129,6 @@ def blocks_around(
     return blocks
 
 
-def timers_around(
-    task: asyncio.Task[Any], outermost: asyncio.Task[Any] | None, seen: set[asyncio.Task[Any]]
-) -> Iterator[Timer]:
-    """The user's timers in a waiting task and in those that wait for it, unless already `seen`."""
-    left = [task]
-    while left:
-        if (task := left.pop()) in seen:
-            continue
-        seen.add(task)
-        is_users = True
-        for coroutine in coroutines(task):
-            frame = coroutine.cr_frame
-            module = frame.f_globals.get("__name__", "") if frame else ""
-            is_asyncio = module.startswith("asyncio.")
-            is_users = is_users if is_asyncio else not module.startswith("turnout.")
-            if frame and is_users:
-                yield from (each for each in _entered(coroutine) if type(each) is asyncio.Timeout)
-                if is_asyncio and (handle := frame.f_locals.get("timeout_handle")):
-                    yield handle
-        if task is not outermost:
-            left += _waiting_for(task)
-            if waiter := _held_by("_wait", task):
-                left += _waiting_for(waiter)
-
-
-def deadline_of(timer: Timer) -> float | None:
-    """When a timer runs out, or None if its block has ended in time or has no limit."""
-    if isinstance(timer, asyncio.Timeout):
-        return None if _state(timer) == "finished" else timer.when()
-    return None if timer.cancelled() else timer.when()
-
-
 def coroutines(task: asyncio.Task[Any]) -> list[CoroutineType[Any, Any, Any]]:
     """What a waiting task is in the middle of, from the outside in."""
     chain: list[CoroutineType[Any, Any, Any]] = []
@@ -211,13 +178,8 @@ def _waiting_for(future: asyncio.Future[Any]) -> Iterator[asyncio.Task[Any]]:
 
 def _gathering(future: asyncio.Future[Any]) -> asyncio.Future[Any] | None:
     """The future of the `gather` that waits for this one, if any does."""
-    return _held_by("gather", future)
-
-
-def _held_by(function: str, future: asyncio.Future[Any]) -> asyncio.Future[Any] | None:
-    """The future that this function of asyncio has made, if it is waiting for the given one."""
     for callback in _callbacks(future):
-        if getattr(callback, "__qualname__", "").startswith(f"{function}."):
+        if getattr(callback, "__qualname__", "").startswith("gather."):
             held = (cell.cell_contents for cell in callback.__closure__ or ())
             return next((each for each in held if isinstance(each, asyncio.Future)), None)
     return None

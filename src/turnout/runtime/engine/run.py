@@ -12,7 +12,7 @@ from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar
 
 from turnout.errors import SetupError, TurnoutError
 from turnout.journal.database import JournalError, Mode, Transaction
-from turnout.journal.events import Reopened, TimedOut
+from turnout.journal.events import Reopened
 from turnout.journal.experiments import Entry
 from turnout.journal.lease import Lease, LeaseLost
 from turnout.journal.records import Event, Item, Json, Status, Stored, Write
@@ -23,9 +23,8 @@ from turnout.models.model import Model, ModelLike
 from turnout.runtime.engine.activity import ActiveCall, Activity, Driver, wake
 from turnout.runtime.engine.blocks import Cuts
 from turnout.runtime.engine.branches import Branches
-from turnout.runtime.engine.deadlines import Deadlines
 from turnout.runtime.engine.exceptions import Halt, StartOver
-from turnout.runtime.engine.limits import RUN_TURNS, Limits, Stopwatch, run_turns
+from turnout.runtime.engine.limits import RUN_TURNS, Limits, run_turns
 from turnout.runtime.engine.replay.failures import Failures
 from turnout.runtime.engine.replay.replay import Replay
 from turnout.runtime.engine.stand_in import StandIn
@@ -110,8 +109,7 @@ class Run:
         self.items = {item.id: item for item in stored.items}
         self.replay = Replay(stored.events)
         self.failures, self.cuts = Failures(stored.events), Cuts()
-        self.deadlines = Deadlines()
-        self.stopwatch = Stopwatch(self.replay.clock)
+        self.stopwatch = self.replay.stopwatch
         self.turns = self.replay.calls[""]  # model calls so far
         self.most_turns = RUN_TURNS  # unless the run has such a limit of its own
         for event in self.replay.opened.values():
@@ -165,11 +163,6 @@ class Run:
     ) -> None:
         """Add an event about the run as a whole."""
         self.add(Event(kind.kind, "", "", time.time(), data))  # type: ignore[attr-defined]
-
-    def timed_out(self, first: str, seconds: float) -> None:
-        """Journal that a timeout of the flow's own is running out, unless it is being replayed."""
-        if not (self.is_ending or self.replay.order.under_way):
-            self.mark(TimedOut, first=first, seconds=round(seconds, 6))
 
     def tell(self, event: Event) -> None:
         try:
@@ -317,7 +310,6 @@ class Run:
         """Cancel what is left, but see each started write through."""
         self.driver.ended.set_result(None)
         self.replay.close()
-        self.deadlines.close()
         self.activity.changed()
         left = {task for task in (*self.activity.cancellable(), main) if not task.done()}
         for task in left:

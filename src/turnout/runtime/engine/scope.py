@@ -20,11 +20,13 @@ from turnout.runtime.engine.exceptions import Halt, tool_failure
 from turnout.runtime.engine.lanes import Branch, Lane, current_lane
 from turnout.runtime.engine.limits import TOOL_SECONDS, UNSET, Limits
 from turnout.runtime.engine.reach import may_write
+from turnout.runtime.engine.replay.held_timers import Timer
 from turnout.runtime.engine.replay.order import let_others_run, others_are_ready
 from turnout.runtime.engine.replay.renames import NewCall
 from turnout.runtime.engine.replay.stored_errors import restore_error, store_error
 from turnout.runtime.engine.run import Exchange, Run
 from turnout.runtime.engine.stored.codec import Codec
+from turnout.runtime.engine.timers import record_timers, timers_without_a_call
 from turnout.runtime.engine.unfinished import LooseEnds
 from turnout.runtime.engine.values import bounded, digest, jsonable
 
@@ -80,6 +82,8 @@ class Scope:
 
         self.task: asyncio.Task[Any] | None = None  # the one that entered it
         self._is_open = parent is None
+        # A step that makes no call is never replayed inside, so its timers wait for its first one.
+        self.early_timers: list[list[Timer]] | None = []
         self._was_cancelled = False
         self._started = 0.0
         self._asked: tuple[Lane, str] | None = None  # where it was asked for, and its identity
@@ -224,11 +228,11 @@ class Scope:
             self._branches += lane.branches
             if task is not lane.task:  # it has a task of its own
                 self._branches += lane.scope._start_branch([self], self.kind == "tool")
-            run.deadlines.look_around(self, task, run.timed_out)
+            for timer in timers_without_a_call.get():
+                timer.first_call = timer.first_call or self.key
         if not replay.known:
             return None
         self.raise_if_halted()
-        replay.order.keep_pace(replay.timeouts.pop(self.key, ()))
         if self.key in replay.renames.guessed:  # its own call has come, so the guess was wrong
             run.stop(run.start_over([]))
         if not (replay.has_begun(self.key) or await self._find_under_old_key(codec, preview)):
@@ -352,15 +356,21 @@ class Scope:
             await run.replay.caught_up()
         data.setdefault("seconds", round(time.perf_counter() - self._started, 4))
         run.add(self._event(kind, data))
-        await run.commit()
-        if self._branches:
-            await self._end_alone()
+        run.activity.finishing[self.key] = None
+        try:
+            await run.commit()
+            if self._branches or run.activity.at_finish_line:
+                await self._end_alone()
+        finally:
+            run.activity.finishing.pop(self.key, None)
 
     async def _end_alone(self) -> None:
-        """Keep two calls in a race from ending at once, since replay ends them one by one."""
-        if any(is_awaited_by("_wait", branch.task) for branch in self._branches):
-            async with self.run.activity.finish_line:
-                await let_others_run()
+        """Keep a call from ending at once with its rival or a timer, which replay cannot do."""
+        is_racing = any(is_awaited_by("_wait", branch.task) for branch in self._branches)
+        if is_racing or self.run.activity.at_finish_line:
+            async with self.run.activity.finish_line():
+                if is_racing:
+                    await let_others_run()
 
     async def once(
         self,
@@ -473,6 +483,9 @@ def child(kind: str, name: str, identity: str, by: str = "code") -> Scope:
         lane.branches += caller._start_branch([])
     scope = Scope(run, caller, lane.take(kind, name, identity), kind, name, by)
     scope._asked = lane, identity
+    early, caller.early_timers = caller.early_timers, None
+    for timers in early or ():
+        record_timers(run, timers)
     if cut := run.cuts.not_asked_again:
         cut.pop(scope.path, None)
     if (handled := sys.exception()) and handled is not run.driver.handling:

@@ -23,6 +23,7 @@ from turnout.runtime.engine.result import Result
 from turnout.runtime.engine.run import Exchange, Options, Run, log
 from turnout.runtime.engine.scope import Scope
 from turnout.runtime.engine.threads import abandon
+from turnout.runtime.engine.timers import watch_timers
 from turnout.runtime.runs import suspended
 from turnout.runtime.runs.collector import pace_collector
 from turnout.runtime.runs.conversation import Conversation, exchange_key
@@ -125,6 +126,7 @@ class Execution:
             limits = run.options.limits
             run.mark(Resumed, **({"limits": limits.given()} if limits else {}))
         run.halt = self._ended_before
+        watch_timers(run.loop)
         main = self._main = self._main or asyncio.create_task(self._guarded())
         try:
             await asyncio.wait([main, run.driver.alarm], return_when=asyncio.FIRST_COMPLETED)

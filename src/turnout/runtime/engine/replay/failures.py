@@ -8,9 +8,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+from traceback import walk_tb
 
-from turnout.journal.events import RESULTS, Cancelled, Gated, Intended, Raised, Reopened, ToolEnded
+from turnout.journal.events import (
+    RESULTS,
+    Cancelled,
+    Gated,
+    Intended,
+    Raised,
+    Reopened,
+    TimersEnded,
+    ToolEnded,
+)
 from turnout.journal.records import Event
+
+
+def _key(event: Event) -> str:
+    """What `Reopened` calls this event's call or timers."""
+    return timers["id"] if (timers := event.read(TimersEnded)) else event.key
 
 
 class Failures:
@@ -19,13 +34,17 @@ class Failures:
     def __init__(self, events: Sequence[Event]) -> None:
         self._events = events
         self._calls: dict[int, tuple[BaseException, list[str]]] = {}  # by the exception's id
+        self._timers: dict[int, tuple[object, str]] = {}  # by the id of a timeout or its handle
+
+    def note_timer(self, owner: object, key: str) -> None:
+        self._timers[id(owner)] = owner, key
 
     def note(self, error: BaseException, calls: Iterable[str]) -> None:
         self._calls.setdefault(id(error), (error, []))[1].extend(calls)
 
     def behind(self, error: BaseException) -> list[str]:
         """The calls whose failure led to this exception."""
-        if not self._calls:
+        if not (self._calls or self._timers):
             return []
         calls: list[str] = []
         seen, left = set[int](), [(error, True)]
@@ -39,10 +58,20 @@ class Failures:
             if own and (certain or own[-1] in self._since_last_write()):
                 calls += own
             if not own:
+                timeouts = self._timeouts_behind(error)
+                calls += (key for key in timeouts if certain or key in self._since_last_write())
                 left += [(inner, certain) for inner in getattr(error, "exceptions", ())]
                 if cause := error.__cause__ or error.__context__:
                     left.append((cause, certain and cause is error.__cause__))
         return calls
+
+    def _timeouts_behind(self, error: BaseException) -> list[str]:
+        """The timers that raised this. The frame that raises holds the timeout or its handle."""
+        if not isinstance(error, TimeoutError):
+            return []
+        frames = [frame for frame, _ in walk_tb(error.__traceback__)][-1:]
+        held = (id(value) for frame in frames for value in frame.f_locals.values())
+        return [self._timers[each][1] for each in held if each in self._timers]
 
     def to_reopen(self, error: BaseException) -> list[str]:
         """The calls behind an exception that ends the run, and those that it cancelled."""
@@ -50,8 +79,8 @@ class Failures:
         cancelled: list[str] = []
         for event in self._events:
             failed |= event.key in calls and event.read(Raised) is not None
-            if event.read(Cancelled):
-                cancelled.append(event.key)
+            if event.read(Cancelled) or event.read(TimersEnded):
+                cancelled.append(_key(event))
             elif not failed and (event.kind in RESULTS or event.read(Gated)):
                 cancelled.clear()  # the flow went on from these
         return [*dict.fromkeys([*calls, *cancelled])]
@@ -65,8 +94,10 @@ class Failures:
         for event in self._events:
             ended = event.read(ToolEnded)
             failed_read = ended and "error" in ended and not ended.keys() & {"writes", "text"}
-            if failed_read or event.read(Raised) or event.read(Cancelled):
-                failed[event.key] = event
+            timers = event.read(TimersEnded)
+            timed_out = timers and not all(timer["is_sleep"] for timer in timers["timers"])
+            if failed_read or timed_out or event.read(Raised) or event.read(Cancelled):
+                failed[_key(event)] = event
             elif event.read(Gated) or event.read(Intended) or (event.key and not event.scope):
                 failed.clear()
             elif reopened := event.read(Reopened):
@@ -78,4 +109,4 @@ class Failures:
 
     def _since_last_write(self) -> set[str]:
         since = takewhile(lambda e: not (e.read(Gated) or e.read(Intended)), reversed(self._events))
-        return {event.key for event in since}
+        return {_key(event) for event in since}

@@ -5,10 +5,14 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
+from turnout.journal.events import TimerTraits
 from turnout.runtime.engine.activity import wake
+from turnout.runtime.engine.limits import Stopwatch
+from turnout.runtime.engine.replay.held_timers import HeldTimers, Timer
 
 # Turns of the event loop that a result gets to travel up through gather and as_completed.
 _TICKS = 10
@@ -20,30 +24,31 @@ _MOST_HIDDEN_SLEEP = 10.0  # another branch's events can hide a sleep from the j
 
 
 class PlaceInLine(NamedTuple):
-    """A recorded call's place in line."""
+    """The place in line of a recorded call, or of recorded timers."""
 
     key: str
     due: float  # seconds into the message at which the first pass came to it
     slept: bool  # the flow slept or timed out just before
-    at: float  # when it was recorded
     in_aftermath: bool  # of a call that is now made again, and which must not wait for it
-
-
-class Span(NamedTuple):
-    """A stretch of time on the journal's clock."""
-
-    start: float
-    end: float
+    was_cancelled: bool = False
+    timers: Sequence[TimerTraits] = ()  # that ended together, if this is their place
 
 
 class ReplayOrder:
     """Holds each recorded result back until all those before it have been given out.
 
     `find_renamed` is called when the code does not come back to the next call in line. It returns
-    True if it has found any recorded calls under other keys.
+    True if it has found any recorded calls under other keys. `has_timers` is false for a run
+    that began before the journal recorded them.
     """
 
-    def __init__(self, turns: Iterable[PlaceInLine], find_renamed: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        turns: Iterable[PlaceInLine],
+        find_renamed: Callable[[], bool],
+        stopwatch: Stopwatch,
+        has_timers: bool,
+    ) -> None:
         self._line = deque(turns)
         self._held = {turn.key for turn in self._line}
         self._find_renamed = find_renamed
@@ -54,25 +59,25 @@ class ReplayOrder:
         self._live_calls: list[asyncio.Future[None]] = []
         self._releaser: asyncio.Task[None] | None = None
         self._began, self._patience = time.monotonic(), _PATIENCE
-        self._paced_until = self._ahead = 0.0  # add `_ahead` to our clock to get the journal's
+        timers = (timer for place in self._line for timer in place.timers)
+        self._timers = HeldTimers(timers, stopwatch, holds_new=has_timers and bool(self._line))
         self.under_way = bool(self._line)
         self.branched = False
 
     def holds(self, key: str) -> bool:
         return key in self._held
 
-    def keep_pace(self, timeouts: Iterable[Span]) -> None:
-        """The code has entered timeouts that ran out. Their calls take as long as they did."""
-        for span in timeouts:
-            if self._line and self._line[-1].at >= span.end:  # else nothing came of it
-                if self._line[0].at > self._paced_until:
-                    self._ahead = span.start - time.monotonic()
-                self._paced_until = max(self._paced_until, span.end)
+    def note_timer(self, timer: Timer) -> None:
+        """Note that the code has started a sleep or a timeout."""
+        self._timers.note_start(timer)
+        if self.under_way:
+            self._stir()
 
-    def _too_early_by(self, place: PlaceInLine) -> float:
-        if place.at > self._paced_until:
-            return 0.0
-        return max(place.at - self._ahead - time.monotonic(), 0.0)
+    def put_off(self, timer: Timer) -> bool:
+        """Whether a timer that is due must wait. If so, replay ends it or it comes due again."""
+        if (must_wait := self._timers.put_off(timer)) and self.under_way:
+            self._stir()
+        return must_wait
 
     def reach(self, key: str) -> None:
         """Note that the code has come to a call, which has no result to wait for."""
@@ -86,7 +91,7 @@ class ReplayOrder:
             return None
         task = asyncio.current_task()
         is_next = not (must_wait or self._asked) and self._line[0].key == key
-        if is_next and task is self._latest_task and not self._too_early_by(self._line[0]):
+        if is_next and task is self._latest_task:
             self._advance()  # straight-line code needs no turn of the event loop
             self._stir()
             return None
@@ -128,38 +133,80 @@ class ReplayOrder:
         self.under_way = False
         self._line.clear()
         self._held.clear()
+        self._timers.close()
         for call in self._live_calls:
             wake(call)
 
     async def _release(self) -> None:
         while self._line:
             head = self._line[0]
+            if head.timers:
+                await self._end_timers(head)
+                continue
             if head.key not in self._asked:
                 await self._wait_for(head)
                 continue
             if self._asked[head.key] or head.slept:
                 await let_others_run()
-            if self._asked[head.key] and (seconds := self._too_early_by(head)):
-                await asyncio.sleep(seconds)
             self._advance()
         await let_others_run()
         self._finish()
 
     async def _wait_for(self, head: PlaceInLine) -> None:
+        if await self._unblock(head) or await self._is_stirred_within(self._time_for(head)):
+            return
+        if head.key not in self._skipped:
+            self._patience = _PATIENCE_ONCE_CHANGED
+            if self._find_renamed():
+                return
+        self._advance()  # its result stays on offer, in no order
+
+    async def _end_timers(self, head: PlaceInLine) -> None:
+        """Wait for the timers that ended here to be started and come due, and end them."""
+        timers = self._timers
+        await let_others_run()
+        recorded = [traits for traits in head.timers if traits["line"] in timers.to_come]
+        found = timers.matching(recorded)
+        sure = {timer for timer, traits in found.items() if timer.is_as_long_as(traits)}
+        after = self._line[1] if len(self._line) > 1 else None
+        in_time = not after or not after.was_cancelled or after.key in self._skipped  # it hangs
+        ready = [t for t in found if t.is_due or (in_time and t.may_end_early and t in sure)]
+        if len(ready) < len(recorded):
+            if not found and await self._unblock(head):
+                return
+            longest = max((timer.seconds for timer in sure), default=0)
+            with timers.waiting() if found else nullcontext():
+                if await self._is_stirred_within(self._time_for(head) + longest):
+                    return
+            if not (found or head.in_aftermath or self._find_renamed()):
+                timers.give_up_on(recorded)
+        self._advance()
+        timers.end(ready, recorded)
+        await let_others_run()
+
+    async def _unblock(self, head: PlaceInLine) -> bool:
+        """Let held timers go, if the code does not come to the head of the line without them."""
+        if head.in_aftermath or not self._timers.held:
+            return False
+        if head.key in self._skipped and self._timers.any_new_is_held:  # which may cancel it
+            self._timers.unblock()
+            return False
+        with self._timers.waiting():
+            is_stuck = not await self._is_stirred_within(self._patience)
+        if is_stuck:
+            self._timers.unblock()
+        return True
+
+    async def _is_stirred_within(self, seconds: float) -> bool:
+        """Wait for the code to move. There is no limit while the line holds nothing up."""
         self._stirred.clear()
-        holds_up = self._asked or self._live_calls or self._skipped
+        holds_up = self._asked or self._live_calls or self._skipped or self._timers.held
         try:
-            async with asyncio.timeout(self._time_for(head) if holds_up else None):
+            async with asyncio.timeout(seconds if holds_up else None):
                 await self._stirred.wait()
         except TimeoutError:
             await let_others_run()  # the loop may only have been busy
-            if self._stirred.is_set():
-                return
-            if head.key not in self._skipped:
-                self._patience = _PATIENCE_ONCE_CHANGED
-                if self._find_renamed():
-                    return
-            self._advance()  # its result stays on offer, in no order
+        return self._stirred.is_set()
 
     def _time_for(self, head: PlaceInLine) -> float:
         if head.in_aftermath:

@@ -16,16 +16,15 @@ from turnout.journal.events import (
     Opened,
     Reopened,
     Stopped,
-    TimedOut,
+    TimersEnded,
     ToolEnded,
     start_of,
     usage_of,
 )
 from turnout.journal.records import Event, Json
-from turnout.runtime.engine.replay.order import PlaceInLine, Span
+from turnout.runtime.engine.replay.order import PlaceInLine
 
 _IDLE = 0.02  # seconds with no event and no call under way, which suggest that the flow slept
-_CANCELLED_WITHIN = 1.0  # seconds after a timeout ran out
 
 
 def is_a_retry(event: Event) -> bool:
@@ -50,8 +49,10 @@ class RecordedCalls:
         self.spent: dict[str, float] = defaultdict(float)
         self.began: dict[str, float] = {}  # on the run's clock
         self.run_again: dict[str, Event] = {}  # results that `go_inside` has set aside
-        self.timeouts: dict[str, list[Span]] = defaultdict(list)  # from this call to their end
-        self._undone: list[Span] = []  # from a failure until it was reopened
+        self._timers: dict[str, Event] = {}  # by their own id
+        self._cut_by: dict[str, str] = {}  # the timers that ended just before a call was cancelled
+        self._last_timers = ""  # unless a result has come since
+        self._undone: list[tuple[float, float]] = []  # from a failure until it was reopened
         self.not_renamed: set[str] = set()
         self.reached: set[str] = set()  # calls that the code has come back to
         self.known = len(events) - 1  # 0 in a new run, and more each time that it is taken up
@@ -74,7 +75,7 @@ class RecordedCalls:
     def _index(self, event: Event) -> None:
         key = event.key
         if event.kind in RESULTS:
-            self.results[key] = event
+            self.results[key], self._last_timers = event, ""
             if not event.scope and event.read(Closed):
                 self.latest.clear()
         if usage := usage_of(event):
@@ -95,23 +96,18 @@ class RecordedCalls:
         elif event.read(Noted):
             self.notes[key] = event
         elif event.read(Cancelled):
-            self.cancelled[key] = event
-        elif timeout := event.read(TimedOut):
-            self.timeouts[timeout["first"]].append(Span(event.at - timeout["seconds"], event.at))
+            self.cancelled[key], self._cut_by[key] = event, self._last_timers
+        elif timers := event.read(TimersEnded):
+            self._timers[timers["id"]], self._last_timers = event, timers["id"]
         elif stop := event.read(Stopped):
             self.clock = stop["seconds"]  # which leaves out the waits that were not work
         elif reopened := event.read(Reopened):
             self.not_renamed.update(reopened.get("not_renamed", ()))
             for call in reopened["calls"]:
-                if failure := self.cancelled.pop(call, None) or self.results.pop(call, None):
-                    self._undone.append(Span(failure.at, event.at))
-                    self._give_time_back(failure)
-
-    def _give_time_back(self, failure: Event) -> None:
-        """A call that is to be made again must not find the timeouts around it used up."""
-        late = _CANCELLED_WITHIN if failure.read(Cancelled) else 0.0
-        for spans in self.timeouts.values():
-            spans[:] = (span for span in spans if not span.start <= failure.at <= span.end + late)
+                # A call that is made again must not be ended again by its old timeout.
+                cause = self._timers.pop(self._cut_by.pop(call, call), None)
+                if failure := self.cancelled.pop(call, None) or self.results.pop(call, cause):
+                    self._undone.append((failure.at, event.at))
 
     def around(self, event: Event) -> Iterator[str]:
         """The scopes around an event, from the nearest out to the run."""
@@ -147,22 +143,39 @@ class RecordedCalls:
         return key
 
     def turns(self) -> Iterator[PlaceInLine]:
-        """What the code will come back to, in order: results, cancellations and open writes."""
+        """What the code comes back to, in order: results, cancellations, timers and writes."""
         if not self.known or not self.latest:
             return
         (previous, zero), slept = self.latest[0], False
+        overtaken = {key: e for e in self._timers.values() for key in e.data["ahead_of"]}
+        behind: dict[str, list[PlaceInLine]] = defaultdict(list)  # by the id of the timers
         for event, clock in self.latest:
+            undone = any(start <= event.at <= end for start, end in self._undone)
+            if ended := event.read(TimersEnded):
+                timers = [each for each in ended["timers"] if self._runs_again(each["inside"])]
+                if timers and ended["id"] in self._timers:
+                    yield PlaceInLine(ended["id"], clock - zero, True, undone, timers=timers)
+                yield from behind.pop(ended["id"], ())
+                continue
             key, seconds = event.key, event.data.get("seconds", 0)
             slept |= bool(key and previous.key) and event.at - seconds - previous.at > _IDLE
-            previous = previous if event.kind in ("branch", "timeout") else event
+            previous = previous if event.kind == "branch" else event
             cancelled = self.cancelled.get(key)
             awaited = cancelled or self.results.get(key) or self.writes.get(key)
             if event is awaited and self._is_asked_for(event):
                 timed = cancelled is not None
                 due = clock - zero - (0 if timed else seconds)
-                undone = any(span.start <= event.at <= span.end for span in self._undone)
-                yield PlaceInLine(key, due, slept or timed, event.at, undone and not timed)
+                place = PlaceInLine(key, due, slept or timed, undone and not timed, timed)
                 slept = False
+                if (first := overtaken.get(key)) and first.at >= event.at:
+                    behind[first.data["id"]].append(place)
+                else:
+                    yield place
+
+    def _runs_again(self, scope: str) -> bool:
+        """Whether the code goes inside this call, because no call around it has an answer."""
+        scopes = (scope, *self.around(self.opened[scope]))
+        return not any(each in self.results or each in self.cancelled for each in scopes)
 
     def _is_asked_for(self, event: Event) -> bool:
         inside = [self.opened[scope].data["kind"] for scope in self.around(event) if scope]

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from turnout.journal.records import Event, Json
+from turnout.runtime.engine.limits import Stopwatch
 from turnout.runtime.engine.replay.order import ReplayOrder
 from turnout.runtime.engine.replay.recorded_calls import RecordedCalls
 from turnout.runtime.engine.replay.renames import NewCall, Renames
@@ -21,7 +22,10 @@ class Replay(RecordedCalls):
     def __init__(self, events: Sequence[Event]) -> None:
         super().__init__(events)
         self.renames = Renames(self)
-        self.order = ReplayOrder(self.turns(), self.renames.find)
+        self.stopwatch = Stopwatch(self.clock)
+        self.order = ReplayOrder(
+            self.turns(), self.renames.find, self.stopwatch, has_timers=not self.is_format_1
+        )
         self._cancelled_early: set[asyncio.Task[object]] = set()
         self._closed = False
 
