@@ -124,6 +124,25 @@ async def test_sleeps_of_a_random_length_keep_their_place():
     assert seen == [False, False]
 
 
+async def test_branches_that_look_alike_each_get_their_own_sleep_back():
+    passes = []
+
+    async def staggered(item, order):
+        await asyncio.sleep(random.uniform(0, 0.2))
+        order.append(item["number"])
+        await takes(item["number"] / 10**6)
+
+    @flow
+    async def design(_):
+        passes.append(order := [])
+        await asyncio.gather(*(staggered({"number": n}, order) for n in range(8)))
+        await confirm()
+
+    [item] = (await design.run("")).waiting
+    assert (await approve(item.id)).status == "done"
+    assert len(passes) == 2 and passes[0] == passes[1]
+
+
 async def pause():
     await asyncio.sleep(0.05)
 

@@ -229,7 +229,8 @@ class Scope:
             if task is not lane.task:  # it has a task of its own
                 self._branches += lane.scope._start_branch([self], self.kind == "tool")
             for timer in timers_without_a_call.get():
-                timer.first_call = timer.first_call or self.key
+                if not timer.first_call:
+                    replay.order.timers.note_call(timer, self.key)
         if not replay.known:
             return None
         self.raise_if_halted()

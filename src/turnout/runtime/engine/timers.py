@@ -20,7 +20,6 @@ from turnout.runtime.engine.replay.held_timers import Timer
 from turnout.runtime.engine.replay.order import let_others_run
 from turnout.runtime.engine.run import Run
 from turnout.runtime.engine.threads import abandon
-from turnout.runtime.engine.values import digest
 
 _LOOPS_OWN = ("asyncio.events", "asyncio.runners")  # frames beyond these are not the task's
 _CLOCKS = frozenset({"time", "monotonic", "perf_counter", "now"})
@@ -42,7 +41,9 @@ def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
         in_code = lane and lane.scope.kind in ("flow", "step") and lane.scope.run.loop is loop
         if not (lane and in_code) or (frames := _users_frames(sys._getframe(1))) is None:
             return schedule(when, callback, *args, context=context)
+        # A task gets a lane at its first call. Until then, those that look alike are numbered.
         task = asyncio.current_task(loop)
+        branch = lane.seed if task is lane.task else lane.take("timer", describe(task)[0])
         timer = Timer(
             partial(callback, *args),
             copy_context() if context is None else context,
@@ -50,7 +51,7 @@ def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
             inside=lane.scope,
             source=(frames[0].f_code.co_filename, frames[0].f_lineno) if frames else ("", 0),
             may_end_early=lane.scope.kind == "flow" and not _may_read_the_clock(frames),
-            name_branch=lambda: digest(lane.seed, describe(task)[0]),
+            branch=branch,
             when_due=_when_due,
         )
         timer.handle = schedule(when, timer.come_due, context=timer.context)

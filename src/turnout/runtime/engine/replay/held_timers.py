@@ -10,7 +10,7 @@ import asyncio
 import linecache
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Timer:
     inside: Any  # a `Scope`, which is built on this module
     source: tuple[str, int]  # the file and line that started it
     may_end_early: bool  # in replay
-    name_branch: Callable[[], str]
+    branch: str  # names the task that started it
     when_due: Callable[[Timer], object]
     handle: Any = None  # which the code holds, and may cancel
     first_call: str = ""  # the first that its task made after starting it
@@ -46,14 +46,10 @@ class Timer:
         """A hash of its line's text, which stays the same when other lines are edited."""
         return digest(linecache.getline(*self.source).strip(), size=4)
 
-    @cached_property
-    def _branch(self) -> str:
-        return self.name_branch()
-
     @property
     def hint(self) -> str:
         """What tells it from others that the same line has started."""
-        return self.first_call or self._branch
+        return self.first_call or self.branch
 
     @property
     def is_sleep(self) -> bool:
@@ -86,6 +82,25 @@ class Timer:
         return abs(self.seconds - recorded["seconds"]) < _SAME_LENGTH
 
 
+def _most_like(
+    recorded: TimerTraits, started: dict[Timer, None], taken: Container[Timer]
+) -> Timer | None:
+    """The best match, and the oldest among equals. Ended timers are dropped along the way."""
+    best, best_score, ended = None, -1, []
+    for timer in started:
+        if timer.handle.cancelled():
+            ended.append(timer)
+        elif timer not in taken:
+            same = timer.hint == recorded["hint"], timer.is_as_long_as(recorded)
+            if (score := 4 * same[0] + 2 * same[1] + timer.is_due) > best_score:
+                best, best_score = timer, score
+            if all(same):
+                break
+    for timer in ended:
+        del started[timer]
+    return best
+
+
 class HeldTimers:
     """The timers that the code has started during replay, and the recorded ones still to come.
 
@@ -99,6 +114,7 @@ class HeldTimers:
         self.to_come = Counter(timer["line"] for timer in recorded)
         self.held: dict[Timer, None] = {}
         self._started: dict[str, dict[Timer, None]] = defaultdict(dict)  # by line, oldest first
+        self._by_hint: dict[tuple[str, str], dict[Timer, None]] = defaultdict(dict)
         self._stopwatch, self._holds_new = stopwatch, holds_new
         self._waited, self._is_waiting = 0.0, False
 
@@ -111,8 +127,16 @@ class HeldTimers:
 
     def note_start(self, timer: Timer) -> None:
         timer.replay_waited = self._waited
+        self._index(timer)
+
+    def note_call(self, timer: Timer, key: str) -> None:
+        """Note the first call that a timer's task has made since starting it."""
+        timer.first_call = key
+        self._index(timer)
+
+    def _index(self, timer: Timer) -> None:
         if self._has_a_place(timer):
-            self._started[timer.line][timer] = None
+            self._started[timer.line][timer] = self._by_hint[timer.line, timer.hint][timer] = None
 
     def put_off(self, timer: Timer) -> bool:
         """Whether a timer that is due must wait. Replay's own waits use up no timeout."""
@@ -130,16 +154,10 @@ class HeldTimers:
         """The started timer that is most like each of these, where there is one."""
         found: dict[Timer, TimerTraits] = {}
         for traits in recorded:
-            started, best, best_score = self._started.get(traits["line"], {}), None, -1
-            for timer in list(started):
-                if timer.handle.cancelled():
-                    del started[timer]
-                elif timer not in found:
-                    same = timer.hint == traits["hint"], timer.is_as_long_as(traits)
-                    if (score := 4 * same[0] + 2 * same[1] + timer.is_due) > best_score:
-                        best, best_score = timer, score
-                    if all(same):
-                        break
+            line = traits["line"]
+            best = _most_like(traits, self._by_hint[line, traits["hint"]], found)
+            if not best or best.hint != traits["hint"]:
+                best = _most_like(traits, self._started.get(line, {}), found)
             if best:
                 found[best] = traits
         return found

@@ -60,7 +60,7 @@ class ReplayOrder:
         self._releaser: asyncio.Task[None] | None = None
         self._began, self._patience = time.monotonic(), _PATIENCE
         timers = (timer for place in self._line for timer in place.timers)
-        self._timers = HeldTimers(timers, stopwatch, holds_new=has_timers and bool(self._line))
+        self.timers = HeldTimers(timers, stopwatch, holds_new=has_timers and bool(self._line))
         self.under_way = bool(self._line)
         self.branched = False
 
@@ -69,13 +69,13 @@ class ReplayOrder:
 
     def note_timer(self, timer: Timer) -> None:
         """Note that the code has started a sleep or a timeout."""
-        self._timers.note_start(timer)
+        self.timers.note_start(timer)
         if self.under_way:
             self._stir()
 
     def put_off(self, timer: Timer) -> bool:
         """Whether a timer that is due must wait. If so, replay ends it or it comes due again."""
-        if (must_wait := self._timers.put_off(timer)) and self.under_way:
+        if (must_wait := self.timers.put_off(timer)) and self.under_way:
             self._stir()
         return must_wait
 
@@ -133,7 +133,7 @@ class ReplayOrder:
         self.under_way = False
         self._line.clear()
         self._held.clear()
-        self._timers.close()
+        self.timers.close()
         for call in self._live_calls:
             wake(call)
 
@@ -163,7 +163,7 @@ class ReplayOrder:
 
     async def _end_timers(self, head: PlaceInLine) -> None:
         """Wait for the timers that ended here to be started and come due, and end them."""
-        timers = self._timers
+        timers = self.timers
         await let_others_run()
         recorded = [traits for traits in head.timers if traits["line"] in timers.to_come]
         found = timers.matching(recorded)
@@ -186,21 +186,21 @@ class ReplayOrder:
 
     async def _unblock(self, head: PlaceInLine) -> bool:
         """Let held timers go, if the code does not come to the head of the line without them."""
-        if head.in_aftermath or not self._timers.held:
+        if head.in_aftermath or not self.timers.held:
             return False
-        if head.key in self._skipped and self._timers.any_new_is_held:  # which may cancel it
-            self._timers.unblock()
+        if head.key in self._skipped and self.timers.any_new_is_held:  # which may cancel it
+            self.timers.unblock()
             return False
-        with self._timers.waiting():
+        with self.timers.waiting():
             is_stuck = not await self._is_stirred_within(self._patience)
         if is_stuck:
-            self._timers.unblock()
+            self.timers.unblock()
         return True
 
     async def _is_stirred_within(self, seconds: float) -> bool:
         """Wait for the code to move. There is no limit while the line holds nothing up."""
         self._stirred.clear()
-        holds_up = self._asked or self._live_calls or self._skipped or self._timers.held
+        holds_up = self._asked or self._live_calls or self._skipped or self.timers.held
         try:
             async with asyncio.timeout(seconds if holds_up else None):
                 await self._stirred.wait()
