@@ -8,11 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from turnout.journal.account import conversation
-from turnout.journal.events import Closed, Gated, Intended, answers
+from turnout.journal.events import Cancelled, Closed, Gated, Intended, answers
 from turnout.journal.records import Event, Item, Stored
 from turnout.journal.steps import steps
 
 _FINDING_OUT = ("tool", "step", "ask", "agent")
+_GIVEN_UP = "; the flow has stopped waiting for this call, so see what it did instead"
 
 
 def add_background(items: Sequence[Item], stored: Stored) -> None:
@@ -21,7 +22,10 @@ def add_background(items: Sequence[Item], stored: Stored) -> None:
         return
     messages, made = conversation(stored), [write.to_json() for write in stored.writes]
     current = min(len(answers(stored.events)), len(messages) - 1)
+    given_up = {event.key for event in stored.events if event.read(Cancelled)}
     for item in items:
+        if item.kind == "approval" and item.details.get("key") in given_up:
+            item.reason = item.reason.removesuffix(_GIVEN_UP) + _GIVEN_UP
         item.request = messages[item.details.get("message", current)]["input"]
         item.conversation, item.writes = messages, made
         item.findings = item.details.get("findings")

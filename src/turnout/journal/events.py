@@ -122,6 +122,7 @@ class TimerTraits(TypedDict):
     seconds: float
     hint: str  # which tells it from others that the same line started
     is_sleep: bool
+    raises: bool  # it cancels what is awaited, which `asyncio.wait` does not
 
 
 @kind("timers")

@@ -111,9 +111,9 @@ class Activity:
     def kinds_going(self, inside: ActiveCall) -> set[str]:
         return {c.kind for c in self._going if c is not inside and inside in c.outwards()}
 
-    def cancellable(self) -> set[asyncio.Task[Any]]:
+    def cancellable(self, inside: ActiveCall | None = None) -> set[asyncio.Task[Any]]:
         """The tasks of all calls but writes, and those inside a write that has started."""
-        calls = (*self._going, *self._blocked)
+        calls = (c for c in (*self._going, *self._blocked) if not inside or inside in c.outwards())
         return {call.task for call in calls if call.task and not call.rules.shielded} - self.writes
 
     @property

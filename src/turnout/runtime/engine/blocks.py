@@ -9,21 +9,28 @@ import asyncio
 import dis
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, CoroutineType, FunctionType, MethodType
 from typing import Any
 
+from turnout.runtime.engine.replay.held_timers import Timer
+
 _AFTER_AEXIT = 2  # the argument of the instruction that awaits the end of an `async with`
 
-Bound = asyncio.Timeout | asyncio.Task[Any]
+Bound = object  # a task, or the owner of a timeout
+
+
+def is_timeout(owner: object) -> bool:
+    """Whether this is asyncio's timeout or anyio's cancel scope."""
+    return isinstance(owner, asyncio.Timeout) or hasattr(owner, "cancelled_caught")
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """An `asyncio.timeout` or a task. `goes_on` if it has more to await after the write."""
+    """A timeout or a task. `goes_on` if it has more to await after the write."""
 
     bound: Bound
     task: asyncio.Task[Any]  # in which it runs
@@ -34,6 +41,8 @@ class Block:
     def was_cut_short(self) -> bool:
         if isinstance(self.bound, asyncio.Timeout):
             return self.bound.expired()
+        if not isinstance(self.bound, asyncio.Task):  # the task inside a `wait_for` answers for it
+            return getattr(self.bound, "cancelled_caught", False)
         if self.bound.cancelled():
             return True
         # `gather` raises the first exception of its tasks, and swallows any other.
@@ -78,7 +87,11 @@ def _state(bound: Bound) -> str:
     """A timeout's own word: "active", "expiring" while its block unwinds, and others once over."""
     if isinstance(bound, asyncio.Timeout):
         return str(vars(bound)["_state"].value)
-    return "expiring" if bound.cancelling() else "active"
+    if isinstance(bound, asyncio.Task):
+        return "expiring" if bound.cancelling() else "active"
+    if getattr(bound, "cancelled_caught", True):
+        return "expired"
+    return "expiring" if getattr(bound, "cancel_called", False) else "active"
 
 
 def is_awaited_by(function: str, task: asyncio.Task[Any]) -> bool:
@@ -101,9 +114,16 @@ def _exception(future: asyncio.Future[Any]) -> BaseException | None:
 
 
 def blocks_around(
-    task: asyncio.Task[Any], outermost: asyncio.Task[Any] | None, is_tool: bool
+    task: asyncio.Task[Any],
+    outermost: asyncio.Task[Any] | None,
+    is_tool: bool,
+    timeouts: Sequence[Timer],
 ) -> list[Block]:
-    """The blocks around the call that a task is waiting in, out as far as another task."""
+    """The blocks around the call that a task is waiting in, out as far as another task.
+
+    `timeouts` are those that were open where the call was made. Some of them show in no frame, such
+    as anyio's and one inside a context manager, and these are taken to span their whole task.
+    """
     blocks: list[Block] = []
     goes_on, seen, left = not is_tool, {task}, [task]
     while left:
@@ -118,10 +138,13 @@ def blocks_around(
             if getattr(coroutine.cr_await, "__name__", "") == "__aexit__":
                 in_block = in_function
             for manager in reversed(_entered(coroutine)):
-                if type(manager) is asyncio.Timeout and not manager.expired():
+                if isinstance(manager, asyncio.Timeout) and not manager.expired():
                     blocks.append(Block(manager, task, goes_on or (is_users and in_block)))
                 in_block = in_function
             goes_on |= is_users and in_function
+        found = {block.bound for block in blocks}
+        unseen = (each.owner for each in timeouts if each.task is task and each.owner not in found)
+        blocks += (Block(owner, task, goes_on) for owner in unseen)
         if task is not outermost:
             blocks.append(Block(task, task, goes_on, _gathering(task)))
             left += (waiting := set(_waiting_for(task)) - seen)

@@ -56,4 +56,6 @@ class Budget:
         except TimeoutError:
             if not timer.expired():
                 raise
+        for task in run.activity.cancellable(self.call) - {asyncio.current_task()}:
+            task.cancel()  # such as one that `asyncio.wait` has left going
         self.reached(f"{seconds:g} seconds")

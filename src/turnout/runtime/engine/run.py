@@ -240,7 +240,7 @@ class Run:
         stuck = ending(self.events).get("cause") == "crash" and not any(
             event.key for event in self.events[self.replay.known + 1 :]
         )
-        if stuck and (untried := self.failures.untried()):
+        if stuck and (untried := self.failures.untried() or self.failures.polls()):
             self.stop(self.start_over(untried))
 
     def _ring(self) -> None:
@@ -322,6 +322,11 @@ class Run:
         for task in left | {main}:
             if task.done() and not task.cancelled():
                 task.exception()  # it is the halt, which needs no report
+
+    def hide_halt(self, task: asyncio.Task[Any]) -> None:
+        """Keep asyncio from logging the exception of a branch that the run's stop has ended."""
+        if self.halt and self.halt.status != "waiting" and not task.cancelled():
+            task.exception()
 
     def suspend(self) -> None:
         """Keep the run in memory: after `settle` in place of `end`, or after a message's `end`."""

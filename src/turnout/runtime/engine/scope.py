@@ -26,7 +26,7 @@ from turnout.runtime.engine.replay.renames import NewCall
 from turnout.runtime.engine.replay.stored_errors import restore_error, store_error
 from turnout.runtime.engine.run import Exchange, Run
 from turnout.runtime.engine.stored.codec import Codec
-from turnout.runtime.engine.timers import record_timers, timers_without_a_call
+from turnout.runtime.engine.timers import open_timers, record_timers
 from turnout.runtime.engine.unfinished import LooseEnds
 from turnout.runtime.engine.values import bounded, digest, jsonable
 
@@ -228,7 +228,7 @@ class Scope:
             self._branches += lane.branches
             if task is not lane.task:  # it has a task of its own
                 self._branches += lane.scope._start_branch([self], self.kind == "tool")
-            for timer in timers_without_a_call.get():
+            for timer in open_timers.get():
                 if not timer.first_call:
                     replay.order.timers.note_call(timer, self.key)
         if not replay.known:
@@ -266,6 +266,7 @@ class Scope:
         task = asyncio.current_task()
         if not task or self.rules.forbidden_by:
             return ()
+        task.add_done_callback(self.run.hide_halt)
         branch = Branch(task, calls, is_one_tool_call, bool(self.halted()) and may_write(task))
         for scope in self.outwards():
             if scope.parent:
@@ -288,10 +289,14 @@ class Scope:
 
         def note() -> None:
             assert task
-            blocks = blocks_around(task, scopes[-1].task, self.kind == "tool")
+            timeouts = [t for t in open_timers.get() if t.raises and not t.handle.cancelled()]
+            blocks = blocks_around(task, scopes[-1].task, self.kind == "tool", timeouts)
             for scope in scopes[1:]:  # an agent makes a turn's calls in tasks that it alone knows
                 if scope.kind == "agent" and scope.task and scope.task is not task:
-                    blocks += blocks_around(scope.task, scopes[-1].task, is_tool=False)
+                    blocks += blocks_around(scope.task, scopes[-1].task, False, timeouts)
+            for timer in timeouts:
+                if any(block.bound is timer.owner for block in blocks):
+                    timer.writes.add(self.key)
             self.run.cuts.note_write(self.key, blocks)
             for scope in scopes[1:-1]:
                 scope.loose_ends.blocks += [(self.key, block) for block in blocks if block.goes_on]

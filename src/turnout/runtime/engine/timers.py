@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from turnout.journal.events import TimersEnded
+from turnout.runtime.engine.blocks import is_timeout
 from turnout.runtime.engine.branches import describe
 from turnout.runtime.engine.lanes import current_lane
 from turnout.runtime.engine.replay.held_timers import Timer
@@ -23,8 +24,10 @@ from turnout.runtime.engine.threads import abandon
 
 _LOOPS_OWN = ("asyncio.events", "asyncio.runners")  # frames beyond these are not the task's
 _CLOCKS = frozenset({"time", "monotonic", "perf_counter", "now"})
+_LOOK_AGAIN = 0.05  # seconds between looks at a timeout whose write waits for a person
 
-timers_without_a_call: ContextVar[tuple[Timer, ...]] = ContextVar("turnout_timers", default=())
+open_timers: ContextVar[tuple[Timer, ...]] = ContextVar("turnout_timers", default=())
+"""Those that this task started, or that were open where it was started. Some may have ended."""
 
 
 def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
@@ -51,14 +54,16 @@ def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
             inside=lane.scope,
             source=(frames[0].f_code.co_filename, frames[0].f_lineno) if frames else ("", 0),
             may_end_early=lane.scope.kind == "flow" and not _may_read_the_clock(frames),
+            raises=is_timeout(getattr(callback, "__self__", None))
+            or _is_wait_for(sys._getframe(1)),
+            task=task,
             branch=branch,
             when_due=_when_due,
         )
         timer.handle = schedule(when, timer.come_due, context=timer.context)
         lane.scope.run.replay.order.note_timer(timer)
-        earlier = timers_without_a_call.get()
-        still = (each for each in earlier if not (each.first_call or each.handle.cancelled()))
-        timers_without_a_call.set((*still, timer))
+        still = (each for each in open_timers.get() if not each.handle.cancelled())
+        open_timers.set((*(each for each in still if each.raises or not each.first_call), timer))
         return timer.handle
 
     setattr(loop, name, watched)
@@ -81,6 +86,11 @@ def _users_frames(frame: FrameType | None) -> list[FrameType] | None:
     return frames
 
 
+def _is_wait_for(frame: FrameType) -> bool:
+    """Before Python 3.12 it has no `asyncio.Timeout`, and calls `call_later` itself."""
+    return any(f and f.f_code is asyncio.wait_for.__code__ for f in (frame, frame.f_back))
+
+
 def _may_read_the_clock(frames: list[FrameType]) -> bool:
     """Such code has to see time pass. So may a library that it calls, such as one for retries."""
     installed = {"-packages" in frame.f_code.co_filename for frame in frames}
@@ -92,7 +102,11 @@ def _when_due(timer: Timer) -> None:
     order, due = run.replay.order, run.activity.due_timers
     if not run.is_ending and order.put_off(timer):
         return
-    if run.is_ending or order.under_way or any(each.kind == "tool" for each in scope.outwards()):
+    waiting = (item.details["key"] for item in run.waiting)
+    if timer.writes and not (order.under_way or timer.writes.isdisjoint(waiting)):
+        # A run parks with its timeouts open, and a slower branch must not change that.
+        run.loop.call_later(_LOOK_AGAIN, timer.come_due, context=timer.context)
+    elif run.is_ending or order.under_way or any(each.kind == "tool" for each in scope.outwards()):
         timer.end_soon()
     elif scope.kind == "step" and (early := scope.early_timers) is not None:
         if not early or early[-1][-1].handle.cancelled():  # the one before has ended
@@ -125,6 +139,6 @@ def record_timers(run: Run, timers: list[Timer]) -> None:
     key = f"timers-{len(run.events)}"
     for timer in timers:
         timer.inside.open()
-        run.failures.note_timer(getattr(timer.action.func, "__self__", timer.handle), key)
+        run.failures.note_timer(timer.owner, key)
     traits = [timer.traits() for timer in timers]
     run.mark(TimersEnded, id=key, timers=traits, ahead_of=list(run.activity.finishing))

@@ -19,6 +19,7 @@ from turnout.journal.events import (
     Opened,
     Raised,
     Reopened,
+    TimersEnded,
     ToolEnded,
 )
 from turnout.journal.once_per import fold, plain_number
@@ -204,6 +205,8 @@ class WriteHistory:
             self._shown.add(key)
         elif event.read(Cancelled) or event.read(Raised):
             self._failed.add(key)
+            self._failures.append((place, ""))
+        elif (timers := event.read(TimersEnded)) and any(t["raises"] for t in timers["timers"]):
             self._failures.append((place, ""))
         elif (opened := event.read(Opened)) and event.scope and "input" in opened:
             same = (self._messages, opened["kind"], event.name, opened["input"])

@@ -12,7 +12,7 @@ from turnout.runtime.engine.write_history import Unheard
 
 _OVERLAPS = "the same call was still under way when this one was asked for"
 _UNDONE = "the same call was made before a failure, and a write since then may have undone it"
-_AFTER_FAILURE = "the same call was made before another call failed, so this may be a retry"
+_AFTER_FAILURE = "the same call was made before a failure or a timeout, so this may be a retry"
 _OTHER_CODE = "the same call was made by other code, or for another input, which then failed"
 _OTHER_ARGUMENTS = "this code made the same write with other arguments, and then failed"
 

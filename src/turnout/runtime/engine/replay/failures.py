@@ -6,6 +6,7 @@ ended the run is reopened, so that the run can be mended and resumed.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from traceback import walk_tb
@@ -15,6 +16,7 @@ from turnout.journal.events import (
     Cancelled,
     Gated,
     Intended,
+    Opened,
     Raised,
     Reopened,
     TimersEnded,
@@ -26,6 +28,16 @@ from turnout.journal.records import Event
 def _key(event: Event) -> str:
     """What `Reopened` calls this event's call or timers."""
     return timers["id"] if (timers := event.read(TimersEnded)) else event.key
+
+
+def _only_slept(event: Event) -> bool:
+    ended = event.read(TimersEnded)
+    return ended is not None and all(timer["is_sleep"] for timer in ended["timers"])
+
+
+def _starts_afresh(event: Event) -> bool:
+    """Whether this is a write, or the start or end of a message. What came before it stands."""
+    return bool(event.read(Gated) or event.read(Intended) or (event.key and not event.scope))
 
 
 class Failures:
@@ -76,14 +88,16 @@ class Failures:
     def to_reopen(self, error: BaseException) -> list[str]:
         """The calls behind an exception that ends the run, and those that it cancelled."""
         calls, failed = self.behind(error), False
-        cancelled: list[str] = []
+        ended: list[Event] = []
         for event in self._events:
             failed |= event.key in calls and event.read(Raised) is not None
             if event.read(Cancelled) or event.read(TimersEnded):
-                cancelled.append(_key(event))
+                ended.append(event)
             elif not failed and (event.kind in RESULTS or event.read(Gated)):
-                cancelled.clear()  # the flow went on from these
-        return [*dict.fromkeys([*calls, *cancelled])]
+                ended.clear()  # the flow went on from these
+        if not calls and all(map(_only_slept, ended)):
+            return []
+        return [*dict.fromkeys([*calls, *map(_key, ended)])]
 
     def untried(self) -> list[str]:
         """Caught failures that no write has followed, of calls that have not worked since.
@@ -94,11 +108,10 @@ class Failures:
         for event in self._events:
             ended = event.read(ToolEnded)
             failed_read = ended and "error" in ended and not ended.keys() & {"writes", "text"}
-            timers = event.read(TimersEnded)
-            timed_out = timers and not all(timer["is_sleep"] for timer in timers["timers"])
+            timed_out = event.read(TimersEnded) and not _only_slept(event)
             if failed_read or timed_out or event.read(Raised) or event.read(Cancelled):
                 failed[_key(event)] = event
-            elif event.read(Gated) or event.read(Intended) or (event.key and not event.scope):
+            elif _starts_afresh(event):
                 failed.clear()
             elif reopened := event.read(Reopened):
                 failed = {key: e for key, e in failed.items() if key not in reopened["calls"]}
@@ -106,6 +119,27 @@ class Failures:
                 call = (event.scope, event.name)
                 failed = {key: e for key, e in failed.items() if (e.scope, e.name) != call}
         return list(failed)
+
+    def polls(self) -> list[str]:
+        """The calls that the flow kept making since its last write, with the sleeps between them.
+
+        A flow that polls some number of times and then raises would otherwise never look again.
+        """
+        sleeps: list[str] = []
+        looks: dict[str, set[str]] = defaultdict(set)  # keys, by name and input
+        for event in self._events:
+            ended, opened = event.read(ToolEnded), event.read(Opened)
+            if _starts_afresh(event):
+                sleeps.clear()
+                looks.clear()
+            elif event.read(TimersEnded):
+                sleeps.append(_key(event))
+            elif ended and not ended.keys() & {"writes", "text"}:
+                looks[repr([event.name, ended["arguments"]])].add(event.key)
+            elif opened and opened["kind"] == "step":
+                looks[repr([event.name, opened.get("input")])].add(event.key)
+        polled = sorted(key for same in looks.values() if len(same) > 1 for key in same)
+        return [*polled, *sleeps] if polled and sleeps else []
 
     def _since_last_write(self) -> set[str]:
         since = takewhile(lambda e: not (e.read(Gated) or e.read(Intended)), reversed(self._events))

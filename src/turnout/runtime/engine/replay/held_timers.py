@@ -13,7 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -34,10 +34,13 @@ class Timer:
     inside: Any  # a `Scope`, which is built on this module
     source: tuple[str, int]  # the file and line that started it
     may_end_early: bool  # in replay
-    branch: str  # names the task that started it
+    raises: bool  # it cancels what is awaited, which `asyncio.wait` and a sleep do not
+    task: asyncio.Task[Any] | None  # that started it
+    branch: str  # a name for that task which is the same on resume
     when_due: Callable[[Timer], object]
     handle: Any = None  # which the code holds, and may cancel
     first_call: str = ""  # the first that its task made after starting it
+    writes: set[str] = field(default_factory=set)  # the keys of those that it is a timeout for
     is_due: bool = False
     replay_waited: float = 0.0  # as much as had been waited when its time began
 
@@ -50,6 +53,11 @@ class Timer:
     def hint(self) -> str:
         """What tells it from others that the same line has started."""
         return self.first_call or self.branch
+
+    @property
+    def owner(self) -> Any:
+        """The object that the code knows it by, such as an `asyncio.Timeout`."""
+        return getattr(self.action.func, "__self__", self.handle)
 
     @property
     def is_sleep(self) -> bool:
@@ -76,6 +84,7 @@ class Timer:
             "seconds": round(self.seconds, 4),
             "hint": self.hint,
             "is_sleep": self.is_sleep,
+            "raises": self.raises,
         }
 
     def is_as_long_as(self, recorded: TimerTraits) -> bool:

@@ -175,8 +175,10 @@ class ReplayOrder:
             if not found and await self._unblock(head):
                 return
             longest = max((timer.seconds for timer in sure), default=0)
+            has_gone_past = self._asked and not (found or self.branched or head.in_aftermath)
+            seconds = self._patience if has_gone_past else self._time_for(head) + longest
             with timers.waiting() if found else nullcontext():
-                if await self._is_stirred_within(self._time_for(head) + longest):
+                if await self._is_stirred_within(seconds):
                     return
             if not (found or head.in_aftermath or self._find_renamed()):
                 timers.give_up_on(recorded)
