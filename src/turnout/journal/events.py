@@ -120,7 +120,7 @@ class TimerTraits(TypedDict):
     inside: str  # the key of the flow or step that started it
     line: str  # a hash of the line of code that did
     seconds: float
-    hint: str  # which tells it from others that the same line started
+    hints: list[str]  # which tell it from others that the same line started, the surest first
     is_sleep: bool
     raises: bool  # it cancels what is awaited, which `asyncio.wait` does not
 

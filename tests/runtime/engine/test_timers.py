@@ -124,6 +124,28 @@ async def test_sleeps_of_a_random_length_keep_their_place():
     assert seen == [False, False]
 
 
+async def test_branches_that_look_alike_keep_their_sleeps_when_they_start_in_another_order():
+    passes = []
+
+    def waking(seconds):
+        async def wake():
+            await asyncio.sleep(seconds)
+            passes[-1].append(seconds)
+
+        return wake()
+
+    @flow
+    async def design(_):
+        lengths = [0.3, 0.15, 0.02] if passes else [0.02, 0.15, 0.3]
+        passes.append([])
+        await asyncio.gather(*map(waking, lengths))
+        await confirm()
+
+    [item] = (await design.run("")).waiting
+    assert (await approve(item.id)).status == "done"
+    assert passes == [[0.02, 0.15, 0.3]] * 2
+
+
 async def test_branches_that_look_alike_each_get_their_own_sleep_back():
     passes = []
 

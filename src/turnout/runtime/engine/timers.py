@@ -16,7 +16,7 @@ from typing import Any
 from turnout.journal.events import TimersEnded
 from turnout.runtime.engine.blocks import is_timeout
 from turnout.runtime.engine.branches import describe
-from turnout.runtime.engine.lanes import current_lane
+from turnout.runtime.engine.lanes import Lane, current_lane
 from turnout.runtime.engine.replay.held_timers import Timer
 from turnout.runtime.engine.replay.order import let_others_run
 from turnout.runtime.engine.run import Run
@@ -44,9 +44,8 @@ def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
         in_code = lane and lane.scope.kind in ("flow", "step") and lane.scope.run.loop is loop
         if not (lane and in_code) or (frames := _users_frames(sys._getframe(1))) is None:
             return schedule(when, callback, *args, context=context)
-        # A task gets a lane at its first call. Until then, those that look alike are numbered.
-        task = asyncio.current_task(loop)
-        branch = lane.seed if task is lane.task else lane.take("timer", describe(task)[0])
+        task, caller = asyncio.current_task(loop), sys._getframe(1)
+        delay = caller.f_locals.get("delay") if is_absolute else when  # as `call_later` got it
         timer = Timer(
             partial(callback, *args),
             copy_context() if context is None else context,
@@ -54,10 +53,9 @@ def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
             inside=lane.scope,
             source=(frames[0].f_code.co_filename, frames[0].f_lineno) if frames else ("", 0),
             may_end_early=lane.scope.kind == "flow" and not _may_read_the_clock(frames),
-            raises=is_timeout(getattr(callback, "__self__", None))
-            or _is_wait_for(sys._getframe(1)),
+            raises=is_timeout(getattr(callback, "__self__", None)) or _is_wait_for(caller),
             task=task,
-            branch=branch,
+            branch=_names_of(task, lane, delay),
             when_due=_when_due,
         )
         timer.handle = schedule(when, timer.come_due, context=timer.context)
@@ -67,6 +65,18 @@ def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
         return timer.handle
 
     setattr(loop, name, watched)
+
+
+def _names_of(task: asyncio.Task[Any] | None, lane: Lane, delay: float | None) -> list[str]:
+    """Names for the task that is starting a timer, the surest first.
+
+    A task gets a lane at its first call. Until then, those that look alike are numbered. The first
+    name survives another order of starting, and the second survives a random length.
+    """
+    if task is lane.task:
+        return [lane.seed]
+    key, traits = describe(task)
+    return [lane.take("timer", key, repr(delay), *traits), lane.take("timer", key)]
 
 
 def _users_frames(frame: FrameType | None) -> list[FrameType] | None:

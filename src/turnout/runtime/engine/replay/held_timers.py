@@ -36,7 +36,7 @@ class Timer:
     may_end_early: bool  # in replay
     raises: bool  # it cancels what is awaited, which `asyncio.wait` and a sleep do not
     task: asyncio.Task[Any] | None  # that started it
-    branch: str  # a name for that task which is the same on resume
+    branch: list[str]  # names for that task by which it is known on resume
     when_due: Callable[[Timer], object]
     handle: Any = None  # which the code holds, and may cancel
     first_call: str = ""  # the first that its task made after starting it
@@ -50,9 +50,9 @@ class Timer:
         return digest(linecache.getline(*self.source).strip(), size=4)
 
     @property
-    def hint(self) -> str:
-        """What tells it from others that the same line has started."""
-        return self.first_call or self.branch
+    def hints(self) -> list[str]:
+        """What tells it from others that the same line has started, the surest first."""
+        return [self.first_call] if self.first_call else self.branch
 
     @property
     def owner(self) -> Any:
@@ -82,7 +82,7 @@ class Timer:
             "inside": self.inside.key,
             "line": self.line,
             "seconds": round(self.seconds, 4),
-            "hint": self.hint,
+            "hints": self.hints,
             "is_sleep": self.is_sleep,
             "raises": self.raises,
         }
@@ -92,20 +92,20 @@ class Timer:
 
 
 def _most_like(
-    recorded: TimerTraits, started: dict[Timer, None], taken: Container[Timer]
+    recorded: TimerTraits, started: dict[Timer, None], taken: Container[Timer], hint: str = ""
 ) -> Timer | None:
     """The best match, and the oldest among equals. Ended timers are dropped along the way."""
-    best, best_score, ended = None, -1, []
+    best, best_score, gone = None, -1, []
     for timer in started:
-        if timer.handle.cancelled():
-            ended.append(timer)
+        if timer.handle.cancelled() or (hint and hint not in timer.hints):
+            gone.append(timer)
         elif timer not in taken:
-            same = timer.hint == recorded["hint"], timer.is_as_long_as(recorded)
-            if (score := 4 * same[0] + 2 * same[1] + timer.is_due) > best_score:
+            is_as_long = timer.is_as_long_as(recorded)
+            if (score := 2 * is_as_long + timer.is_due) > best_score:
                 best, best_score = timer, score
-            if all(same):
+            if hint and is_as_long:
                 break
-    for timer in ended:
+    for timer in gone:
         del started[timer]
     return best
 
@@ -145,7 +145,9 @@ class HeldTimers:
 
     def _index(self, timer: Timer) -> None:
         if self._has_a_place(timer):
-            self._started[timer.line][timer] = self._by_hint[timer.line, timer.hint][timer] = None
+            self._started[timer.line][timer] = None
+            for hint in timer.hints:
+                self._by_hint[timer.line, hint][timer] = None
 
     def put_off(self, timer: Timer) -> bool:
         """Whether a timer that is due must wait. Replay's own waits use up no timeout."""
@@ -164,10 +166,9 @@ class HeldTimers:
         found: dict[Timer, TimerTraits] = {}
         for traits in recorded:
             line = traits["line"]
-            best = _most_like(traits, self._by_hint[line, traits["hint"]], found)
-            if not best or best.hint != traits["hint"]:
-                best = _most_like(traits, self._started.get(line, {}), found)
-            if best:
+            hinted = (_most_like(traits, self._by_hint[line, h], found, h) for h in traits["hints"])
+            best = next(filter(None, hinted), None)
+            if best := best or _most_like(traits, self._started.get(line, {}), found):
                 found[best] = traits
         return found
 
