@@ -217,7 +217,8 @@ class _Writer:
         self.program.most[made] = 2
         body = f'await pay("{made}", last)\nawait {self.reading(label, "fails at first")}'
         call = f"await {self.function(body)}(last)"
-        return self.retrying(call, label, "FAILURES", f'\n        await pay("{undo}", last)')
+        inside = self.one_of("    ", "")  # the `except` block, or after it
+        return self.retrying(call, label, "FAILURES", f'\n    {inside}await pay("{undo}", last)')
 
     def within_time(self, body):
         if self.random.random() < 0.25:

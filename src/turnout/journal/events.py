@@ -223,7 +223,9 @@ class ToolEnded(_Value, total=False):
     cause: Json  # the exception behind a read's error, for code that catches it
     asked: str  # a hash of a write as it was asked for, which its retry has too
     path: str  # a hash of the names and inputs of the calls around a write
+    route: list[tuple[str, str]]  # the id and the code of each of those, and of each branch
     retried: list[str]  # the writes that its caller had given up waiting for
+    went_on_to: list[str]  # the `asked` of the writes that followed those, in the try that failed
     in_handler: str  # the lane that was handling an exception when it asked for this write
     skipped: bool  # an earlier write of the same turn did not go through
     writes: bool
@@ -254,6 +256,7 @@ class Gated(TypedDict):
     item: str | None
     rivals: list[str]  # other writes that hold its `once_per` key
     refused: NotRequired[str]  # why the edit in the last decision could not be used
+    redoes: NotRequired[list[str]]  # the same writes before, which may have been undone
 
 
 def _decision_line(decision: "Decided") -> str:

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from turnout import Agent, ToolError, approve, flow, step, tool
+from turnout import Agent, Rejected, ToolError, approve, flow, reject, step, tool
 from turnout.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.usefixtures("nothing_remembered")
@@ -42,6 +42,11 @@ class Shop:
 
         self.write, self.sign, self.ship, self.order = write, sign, ship, order
 
+    async def pause(self):
+        """Park the run. Reject the item, since a write between two tries could be an undo."""
+        with suppress(Rejected):
+            await self.sign()
+
 
 @pytest.mark.parametrize("resumed", [False, True])
 @pytest.mark.parametrize("kind", [step, flow])
@@ -53,12 +58,12 @@ async def test_a_step_that_wrote_and_then_raised_gets_that_result_when_retried(k
         with suppress(ToolError):
             return await order()
         if resumed:
-            await shop.sign()
+            await shop.pause()
         return await order()
 
     result = await design.run("")
     for item in result.waiting:
-        await approve(item.id, proceed=False)
+        await reject(item.id, "No.", proceed=False)
     assert ((await design.resume(result.id)).output, shop.made) == ("charge 1", ["charge"])
 
 
@@ -385,11 +390,11 @@ async def test_a_retry_that_timed_out_too_is_known_as_one_after_a_resume(in_a_st
     async def design(_):
         await charge_then_hang(charge)
         await charge_then_hang(charge)
-        await shop.sign()
+        await shop.pause()
         return await charge()
 
     [item] = (await design.run("")).waiting
-    await approve(item.id, proceed=False)
+    await reject(item.id, "No.", proceed=False)
     assert ((await design.resume(item.run)).output, shop.made) == ("charge 1", ["charge"])
 
 

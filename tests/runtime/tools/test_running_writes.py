@@ -9,7 +9,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from turnout import ToolError, TurnoutError, approve, flow, inbox, resume, settle, step, tool
+from turnout import (
+    Rejected,
+    ToolError,
+    TurnoutError,
+    approve,
+    flow,
+    inbox,
+    reject,
+    resume,
+    settle,
+    step,
+    tool,
+)
 
 pytestmark = pytest.mark.usefixtures("store")
 
@@ -191,15 +203,15 @@ async def test_a_retry_is_still_known_as_one_after_a_resume(provider, in_a_step)
         pay = pay_back if in_a_step else provider.refund
         await give_up_on(pay(invoice), provider)
         provider.go.set()
-        receipts = []
-        for page in range(2):
-            await sign(page)
-            receipts.append(await pay(invoice))
-        return receipts
+        with contextlib.suppress(Rejected):  # a write that was made here could be an undo
+            await sign(1)
+        first = await pay(invoice)
+        await sign(2)
+        return [first, await pay(invoice)]
 
     result = await impatient.run("A")
-    while result.waiting:
-        result = await approve(result.waiting[0].id)
+    result = await reject(result.waiting[0].id, "No.")
+    result = await approve(result.waiting[0].id)
     assert result.output == ["receipt 1", "receipt 2"]
 
 
@@ -209,7 +221,7 @@ async def test_a_step_that_timed_out_after_its_write_does_not_repeat_it(provider
     provider.go.set()
     timers = []
 
-    @tool.write(approve=resumed)
+    @tool.write
     def sign() -> None: ...
 
     @step
@@ -227,11 +239,13 @@ async def test_a_step_that_timed_out_after_its_write_does_not_repeat_it(provider
                 timers.append(timer)
                 await pay_and_wait(invoice)
         timers.clear()
-        await sign()
+        if resumed:
+            with contextlib.suppress(Rejected):  # a write that was made here could be an undo
+                await sign()
         return [await pay_and_wait(invoice) for _ in range(2)]
 
     result = await impatient.run("A")
-    result = await approve(result.waiting[0].id) if resumed else result
+    result = await reject(result.waiting[0].id, "No.") if resumed else result
     assert result.output == ["receipt 1", "receipt 2"]
 
 

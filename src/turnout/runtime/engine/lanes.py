@@ -12,6 +12,7 @@ from turnout.journal.events import Branched
 from turnout.runtime.engine.activity import ActiveCall
 from turnout.runtime.engine.branches import describe
 from turnout.runtime.engine.run import Run
+from turnout.runtime.engine.undoing import Stage
 from turnout.runtime.engine.values import digest
 
 
@@ -43,7 +44,7 @@ class Lane:
     task: asyncio.Task[Any] | None
     seed: str
     branches: tuple[Branch, ...] = ()  # its task, and those that started it, within the scope
-    outer: tuple[str, ...] = ()  # the seeds of the lanes that it branched from
+    route: tuple[Stage, ...] = ()  # the branches that lead to it within the scope, and its own
     counts: dict[str, int] = field(default_factory=dict)
 
     def take(self, *parts: str) -> str:
@@ -52,19 +53,20 @@ class Lane:
         count = self.counts[first] = self.counts.get(first, 0) + 1
         return first if count == 1 else digest(first, count)
 
-    def branch(self, run: Run, task: asyncio.Task[Any] | None, *first_call: str) -> Lane:
-        """The lane of a task that was started from this one."""
+    def branch(self, run: Run, task: asyncio.Task[Any] | None, name: str, identity: str) -> Lane:
+        """The lane of a task that was started from this one, and is making its first call."""
         key, traits = describe(task)
         run.replay.order.branched = True
         if traits and not run.closed:
-            group = digest(self.seed, "like", key, *first_call)
+            group = digest(self.seed, "like", key, name, identity)
             number, new = run.branches.number(group, traits)
             if new:
                 run.mark(Branched, group=group, number=number, traits=traits)
             seed = digest(group, number)
         else:
-            seed = self.take("branch", key, *first_call)
-        return Lane(self.scope, task, seed, self.branches, (*self.outer, self.seed))
+            seed = self.take("branch", key, name, identity)
+        stage = Stage(seed, f"{getattr(task and task.get_coro(), '__name__', '')} {name}")
+        return Lane(self.scope, task, seed, self.branches, (*self.route, stage))
 
 
 current_lane: ContextVar[Lane | None] = ContextVar("turnout_lane", default=None)

@@ -27,7 +27,8 @@ from turnout.runtime.engine.replay.stored_errors import restore_error, store_err
 from turnout.runtime.engine.run import Exchange, Run
 from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.timers import open_timers, record_timers
-from turnout.runtime.engine.unfinished import LooseEnds
+from turnout.runtime.engine.undoing import Stage
+from turnout.runtime.engine.unfinished import LooseEnds, skipped_wrongly
 from turnout.runtime.engine.values import bounded, digest, jsonable
 
 T = TypeVar("T")
@@ -139,10 +140,12 @@ class Scope:
             return ""
         return digest(self.parent.path, self.name, self._asked[1])
 
-    def lanes(self) -> set[str]:
-        """The seeds of the lanes that led to this call. Those of its sibling branches are not."""
-        asked = (scope._asked[0] for scope in self.outwards() if scope._asked)
-        return {seed for lane in asked for seed in (lane.seed, *lane.outer)}
+    def route(self) -> list[Stage]:
+        """The calls and branches that lead from the message to this call."""
+        if not (caller := self.parent) or self.is_message:
+            return []
+        outer = [] if caller.is_message else [*caller.route(), Stage(caller.key, caller.name)]
+        return [*outer, *(self._asked[0].route if self._asked else ())]
 
     def context(self) -> Context[Any]:
         record = self.run.record
@@ -425,12 +428,15 @@ class Scope:
             # So that a task which was started and never awaited is seen.
             starts_tasks = self._loose_ends and self._loose_ends.starts_tasks
             await (let_others_run() if starts_tasks else asyncio.sleep(0))
+        trouble = ""
         if self._loose_ends and self._loose_ends.may_be_unfinished:
             trouble = await self._loose_ends.see_through(self.limits.tool_seconds or TOOL_SECONDS)
             self.raise_if_halted()
-            if trouble:
-                findings = {"returned": jsonable(value)}
-                self.stop(Halt(f"{self.name} returned. {trouble}", "unfinished", findings=findings))
+        if run.wrote and self.is_message:
+            trouble = trouble or skipped_wrongly(run, self.key)
+        if trouble:
+            findings = {"returned": jsonable(value)}
+            self.stop(Halt(f"{self.name} returned. {trouble}", "unfinished", findings=findings))
         if run.replay.unmatched and self.is_message:
             await run.require_recorded_writes()
 

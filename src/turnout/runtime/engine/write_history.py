@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+from bisect import bisect
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Context, Decimal, InvalidOperation
@@ -25,6 +26,7 @@ from turnout.journal.events import (
 from turnout.journal.once_per import fold, plain_number
 from turnout.journal.records import Event, Json
 from turnout.runtime.engine.blocks import Cuts
+from turnout.runtime.engine.undoing import Made, Stage, cleans_up, follows, shared
 
 _HUGE = Decimal("1e100")
 _EXACT = Context(prec=250)  # so that taking a huge amount out of a total leaves the small ones
@@ -50,15 +52,6 @@ class Unheard(NamedTuple):
 
     write: str
     task: asyncio.Task[Json] | None  # None if it ended in an earlier process
-    path: str  # of the code that asked for it
-
-
-class Made(NamedTuple):
-    """A call of a write that has ended well. `place` counts the run's events."""
-
-    key: str
-    place: int
-    retried: Sequence[str]  # the ids of the writes whose result it took
     path: str  # of the code that asked for it
 
 
@@ -90,9 +83,11 @@ class WriteHistory:
         self._shown: set[str] = set()  # the scopes of the writes that a person was asked about
         self._latest: dict[tuple[object, ...], str] = {}  # the scope of each name and input
         self._try_before: dict[str, str] = {}  # by scope, the last with the same name and input
-        self._failed: set[str] = set()  # scopes that are on record as raised or cancelled
+        self._failed: dict[str, int] = {}  # by scope, where it is on record as raised or cancelled
         self._failures: list[tuple[int, str]] = []  # the place of each, and its call if a write's
-        self._in_handler: dict[str, int] = {}  # by lane, its last write in handling an exception
+        self._began: dict[str, int] = {}  # by key, the place of a call's first event
+        self._effects: list[Made] = []  # those that did not take another write's result
+        self._skipped: dict[str, set[str]] = {}  # by retry, the calls that its first try went on to
 
         # What this process has seen for itself, which no event holds.
         self._cuts = cuts
@@ -124,8 +119,7 @@ class WriteHistory:
         Args:
             under_way: The scopes around the new call. A resumed run may be in one that failed.
         """
-        self._catch_up()
-        return (made for made in self._made.get(call, ()) if self._is_lost(made, under_way))
+        return (made for made in self.made(call) if self._is_lost(made, under_way))
 
     def lost_by_last_try(self, tool: str, under_way: Collection[str]) -> Iterator[Made]:
         """Like `lost`, with any arguments, where a step or an agent has the same input again."""
@@ -146,10 +140,52 @@ class WriteHistory:
             yield key
             key = self._parents[key]
 
-    def may_be_undone(self, made: Made, lanes: Collection[str]) -> bool:
-        """Whether a handler has written since, in these lanes or in a call around the write."""
-        near = (*lanes, *self._outwards(made.key))  # a scope's key is the seed of its first lane
-        return any(self._in_handler.get(lane, 0) > made.place for lane in near)
+    def made(self, call: str) -> Sequence[Made]:
+        self._catch_up()
+        return self._made.get(call, ())
+
+    def since(
+        self, first: Made, again: Sequence[Stage], under_way: Collection[str]
+    ) -> tuple[Event | None, list[str]]:
+        """What has followed a write that is now asked for again, by this route.
+
+        Returns a write that may have undone it, or else the calls to which its try went on
+        before it failed. A true retry comes to those too.
+        """
+        went_on: list[str] = []
+        # The code went on from a cancelled write without waiting for it to end.
+        start = self._began[first.key] if first.key in self._failed else first.place
+        failed = self._failure_after(first.key, start)
+        for later in takewhile(lambda made: made.place > start, reversed(self._effects)):
+            if later is first:
+                continue
+            if cleans_up(later, first, again):
+                return self._events[later.place], []
+            own = (stage.id for stage in later.route[shared(later.route, first.route) :])
+            began = min(self._began.get(each, later.place) for each in (*own, later.key))
+            if self._is_lost(later, under_way):
+                if follows(later, first, again, was_going=began < start):
+                    went_on.append(later.call)
+            elif follows(later, first, again, was_going=began < failed):
+                return self._events[later.place], []
+        return None, went_on
+
+    def _failure_after(self, key: str, place: int) -> int:
+        """Where a call around a write failed. If none did, a timeout ended no sooner than this."""
+        own = (self._failed[each] for each in self._outwards(key) if each in self._failed)
+        any_next = self._failures[(index := bisect(self._failures, (place, ""))) : index + 1]
+        return min(own, default=any_next[0][0] if any_next else place)
+
+    def skipped_wrongly(self, message: str) -> list[Event]:
+        """A retry that was not made, and a write that followed its first try but not its last."""
+        self._catch_up()
+        for call, went_on in self._skipped.items():
+            retry = self._made[call][-1]
+            if message in self._outwards(retry.key) and not self._is_lost(retry, [message]):
+                for later in (self._made[each][-1] for each in sorted(went_on)):
+                    if self._is_lost(later, [message]):
+                        return [self._events[retry.place], self._events[later.place]]
+        return []
 
     def approved_since(self, call: str, made: Made) -> bool:
         """Whether a person has let this call be made again since."""
@@ -188,23 +224,19 @@ class WriteHistory:
     def _follow_failures(self, place: int, event: Event) -> None:
         key = event.key
         self._parents[key] = event.scope
+        self._began.setdefault(key, place)
         if ended := event.read(ToolEnded):
             if "error" in ended:
                 self.refused.add(ended.get("asked", ""))
                 if event.data["by"] == "code":
                     self._failures.append((place, ended.get("asked", "")))
             elif "asked" in ended:
-                made = Made(key, place, ended.get("retried", ()), ended.get("path", ""))
-                self._made[ended["asked"]].append(made)
-                for scope in self._outwards(event.scope):
-                    self._made_inside[scope, event.name].append(made)
-                self.retried.update(ended.get("retried", ()))
-                if "in_handler" in ended and "reused" not in ended:
-                    self._in_handler[ended["in_handler"]] = place
+                self._note_made(place, event, ended)
         elif (gate := event.read(Gated)) and gate["item"]:
             self._shown.add(key)
+            self.retried.update(gate.get("redoes", ()))
         elif event.read(Cancelled) or event.read(Raised):
-            self._failed.add(key)
+            self._failed[key] = place
             self._failures.append((place, ""))
         elif (timers := event.read(TimersEnded)) and any(t["raises"] for t in timers["timers"]):
             self._failures.append((place, ""))
@@ -212,9 +244,25 @@ class WriteHistory:
             same = (self._messages, opened["kind"], event.name, opened["input"])
             self._try_before[key], self._latest[same] = self._latest.get(same, ""), key
         elif event.read(Closed):
-            self._failed.discard(key)
+            self._failed.pop(key, None)
         elif reopened := event.read(Reopened):
-            self._failed.difference_update(reopened["calls"])
+            for call in reopened["calls"]:
+                self._failed.pop(call, None)
+
+    def _note_made(self, place: int, event: Event, ended: ToolEnded) -> None:
+        call, retried = ended["asked"], ended.get("retried", ())
+        route = [Stage(*stage) for stage in ended.get("route", ())]
+        path, in_handler = ended.get("path", ""), ended.get("in_handler", "")
+        made = Made(event.key, call, place, retried, path, route, in_handler)
+        self._made[call].append(made)
+        for scope in self._outwards(event.scope):
+            self._made_inside[scope, event.name].append(made)
+        self.retried.update(retried)
+        if "reused" not in ended:
+            self._effects.append(made)
+            self._skipped.pop(call, None)
+        elif "went_on_to" in ended:
+            self._skipped.setdefault(call, set()).update(ended["went_on_to"])
 
     def _end(self, event: Event, ended: ToolEnded) -> None:
         tool, arguments = self._counted[event.key]

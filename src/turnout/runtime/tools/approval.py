@@ -40,6 +40,7 @@ class Approval:
         self.reason = ""  # why its gate last asked for a person
         self.unchecked = ""  # with a stand-in: how its check or its gate crashed
         self.may_be_a_retry = ""  # why, if so
+        self.redoes: list[str] = []  # the same writes before, which may have been undone
         self._write, self._rounds = write, 0
         self._unedited: Json | None = None
         self._checked: Json | None = None
@@ -137,6 +138,8 @@ class Approval:
         }
         if self._objection:
             gate["refused"] = self._objection
+        if self.redoes:
+            gate["redoes"] = self.redoes
         (self.scope.parent or self.scope).raise_if_halted()
         self.scope.add(Gated, **gate)
         return gate

@@ -136,6 +136,7 @@ class Invocation:
             raise
         write = WriteCall(tool, scope, arguments, self._returns)
         write.approval.may_be_a_retry = self._retries.doubt
+        write.approval.redoes = self._retries.redoes
         task = scope.start_write(self._see_through(write, unheard))
         self._retries.begin(task, lambda: write.must_finish)
         return write, task
@@ -143,13 +144,15 @@ class Invocation:
     async def _see_through(self, write: WriteCall, unheard: list[str]) -> Json:
         with self.scope:
             await self._begin(write.arguments)
+            for_retries = {
+                "path": self._retries.path,
+                "route": self.scope.route(),
+                "in_handler": self.scope.rules.in_handler,
+                "retried": unheard,
+                "went_on_to": self._retries.went_on_to,
+            }
             self._data |= {"writes": True, "asked": self._retries.call}
-            if self._retries.path:
-                self._data["path"] = self._retries.path
-            if self.scope.rules.in_handler:
-                self._data["in_handler"] = self.scope.rules.in_handler
-            if unheard:
-                self._data["retried"] = unheard
+            self._data |= {name: value for name, value in for_retries.items() if value}
             try:
                 result = await write.perform(unheard)
             except ToolError as error:

@@ -9,9 +9,10 @@ from turnout.journal.records import Json
 from turnout.runtime.engine.scope import Scope
 from turnout.runtime.engine.values import digest, whole_identity
 from turnout.runtime.engine.write_history import Unheard
+from turnout.text import call_text
 
 _OVERLAPS = "the same call was still under way when this one was asked for"
-_UNDONE = "the same call was made before a failure, and a write since then may have undone it"
+_UNDONE = "the same call was made before a failure, and {} may have undone it since"
 _AFTER_FAILURE = "the same call was made before a failure or a timeout, so this may be a retry"
 _OTHER_CODE = "the same call was made by other code, or for another input, which then failed"
 _OTHER_ARGUMENTS = "this code made the same write with other arguments, and then failed"
@@ -42,6 +43,8 @@ class Retries:
         self._asker = (asyncio.current_task(), self.call)
         has_begun = self._history.under_way.get(self._asker)
         self.doubt = _OVERLAPS if has_begun and has_begun() else ""
+        self.redoes: list[str] = []  # the ids of the writes that it retries, if they may be undone
+        self.went_on_to: list[str] = []  # or else the calls that followed them in their try
         self._earlier: list[Unheard] = []
         self._task: asyncio.Task[Json] | None = None
         self._has_begun: Callable[[], bool] = lambda: (
@@ -69,7 +72,18 @@ class Retries:
             await _ended([each for left in self._history.unheard[self.call] for each in left])
         self._earlier = self._take_earlier()
         await _ended(self._earlier)
-        return [unheard.write for unheard in self._earlier]
+        ids = [unheard.write for unheard in self._earlier]
+        around = {outer.key for outer in self._scope.outwards()}
+        for made in self._history.made(self.call) if ids else ():
+            if run.write_id(made.key) not in ids:
+                continue
+            undo, went_on = self._history.since(made, self._scope.route(), around)
+            if undo:
+                self.doubt = _UNDONE.format(call_text(undo.name, undo.data["arguments"]))
+                self.redoes, self._earlier = ids, []
+                return []
+            self.went_on_to += went_on
+        return ids
 
     def _own_unheard(self) -> list[Unheard] | None:
         waiting = self._history.unheard[self.call]
@@ -94,10 +108,7 @@ class Retries:
         taken = {each.write for each in earlier}
         also = [id for id, made in lost.items() if id not in taken and taken & {*made.retried}]
         earlier = [*earlier, *(Unheard(id, None, self.path) for id in also)]
-        history.retried.update(ids := [each.write for each in earlier])
-        if any(history.may_be_undone(lost[id], scope.lanes()) for id in ids if id in lost):
-            self.doubt = _UNDONE
-            return []
+        history.retried.update(each.write for each in earlier)
         # A model that repeats a call of its own has seen that call's result.
         agent = scope.parent.key if scope.parent and scope.by == "model" else None
         if earlier:
