@@ -1,6 +1,7 @@
 """Timeouts of every spelling, around code that writes or waits for a person."""
 
 import asyncio
+import gc
 import time
 from contextlib import asynccontextmanager, suppress
 
@@ -38,7 +39,8 @@ async def by_a_helper(work):
         return await work()
 
 
-every_timeout = pytest.mark.parametrize("timed", [by_asyncio, by_wait_for, by_anyio, by_a_helper])
+TIMEOUTS = [by_asyncio, by_wait_for, by_anyio, by_a_helper]
+every_timeout = pytest.mark.parametrize("timed", TIMEOUTS)
 
 
 @pytest.fixture
@@ -113,7 +115,13 @@ async def test_a_write_between_waits_that_cancel_nothing_is_made_each_time(book,
     assert ((await design.run("")).status, made) == ("done", ["still working"] * 2)
 
 
-@every_timeout
+async def by_anyios_task_group(work):
+    with anyio.fail_after(SECONDS):
+        async with anyio.create_task_group() as group:
+            group.start_soon(work)
+
+
+@pytest.mark.parametrize("timed", [*TIMEOUTS, by_anyios_task_group])
 async def test_a_slower_branch_does_not_make_an_approval_time_out(timed, book, refund, made):
     async def refund_or_voucher():
         try:
@@ -128,6 +136,23 @@ async def test_a_slower_branch_does_not_make_an_approval_time_out(timed, book, r
     [item] = (await design.run("")).waiting
     await approve(item.id, proceed=False)
     assert ((await design.resume(item.run)).status, made) == ("done", ["refund"])
+
+
+async def test_a_clean_up_that_parking_cuts_off_logs_no_traceback(book, refund, made, caplog):
+    async def job():
+        try:
+            await refund()
+        finally:
+            await book("clean up")
+
+    @flow
+    async def design(_):
+        await asyncio.wait_for(job(), 30)
+
+    assert (await design.run("")).status == "waiting"
+    await asyncio.sleep(0.05)
+    gc.collect()
+    assert (caplog.text, made) == ("", [])
 
 
 async def test_a_timeout_beside_an_approval_still_ends(refund):

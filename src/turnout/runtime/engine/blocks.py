@@ -195,6 +195,9 @@ def _waiting_for(future: asyncio.Future[Any]) -> Iterator[asyncio.Task[Any]]:
             yield owner  # by a plain await, or in a task group
         elif getattr(getattr(callback, "func", None), "__name__", "") == "_release_waiter":
             yield from _waiting_for(callback.args[0])  # `wait_for`, before Python 3.12
+        elif getattr(callback, "__qualname__", "").startswith("TaskGroup._spawn."):  # anyio's
+            scopes = (getattr(held, "cancel_scope", None) for held in _closed_over(callback))
+            yield from filter(None, (getattr(scope, "_host_task", None) for scope in scopes))
     if gathering := _gathering(future):
         yield from _waiting_for(gathering)
 
@@ -203,6 +206,10 @@ def _gathering(future: asyncio.Future[Any]) -> asyncio.Future[Any] | None:
     """The future of the `gather` that waits for this one, if any does."""
     for callback in _callbacks(future):
         if getattr(callback, "__qualname__", "").startswith("gather."):
-            held = (cell.cell_contents for cell in callback.__closure__ or ())
+            held = _closed_over(callback)
             return next((each for each in held if isinstance(each, asyncio.Future)), None)
     return None
+
+
+def _closed_over(function: FunctionType) -> Iterator[Any]:
+    return (cell.cell_contents for cell in function.__closure__ or ())

@@ -325,7 +325,8 @@ class Run:
 
     def hide_halt(self, task: asyncio.Task[Any]) -> None:
         """Keep asyncio from logging the exception of a branch that the run's stop has ended."""
-        if self.halt and self.halt.status != "waiting" and not task.cancelled():
+        has_stopped = self.halt and (self.halt.status != "waiting" or self.driver.ended.done())
+        if has_stopped and not task.cancelled():
             task.exception()
 
     def suspend(self) -> None:
