@@ -258,3 +258,81 @@ def test_each_resume_times_out_where_the_first_pass_did_and_takes_no_longer(db):
         (first, *resumes), (took, *again) = passes(generated, seed, db)
         assert resumes == [first, first], f"seed {seed}"
         assert max(again) < took + 0.1 + 40 * (generated.latency or 0), f"seed {seed}"
+
+
+def resumed(design, db, deploy=lambda: None):
+    """Run a design up to its approval, and resume it. Returns the seconds that each pass took."""
+
+    async def go_on(journal):
+        for item in await turnout.inbox(journal):
+            await turnout.approve(item.id, journal=journal, proceed=False)
+        async with asyncio.timeout(600):
+            return await design.run("", id="run", journal=journal)
+
+    took = []
+    for status in ("waiting", "done"):
+        process, began = Process(World(frozenset()), db, None), clock.now
+        assert process.run(go_on(process.journal)).status == status
+        took.append(clock.now - began)
+        deploy()
+    return took
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_heartbeat_does_not_keep_changed_code_waiting_for_a_call_that_is_gone(db, is_new):
+    deployed = []
+
+    async def beat():
+        while deployed or not is_new:
+            await asyncio.sleep(0.1)
+
+    @flow
+    async def design(_):
+        beating = asyncio.create_task(beat())
+        if not deployed:
+            await look(1, 0.25)
+        await look(2, 0.25)
+        await confirm(1)
+        beating.cancel()
+
+    assert resumed(design, db, lambda: deployed.append(True))[1] < 5
+
+
+async def by_polling(turns):
+    loop = asyncio.get_running_loop()
+    while len(turns) >= 5 and loop.time() - turns[-5] < 0.1:
+        await asyncio.sleep(0.01)
+    turns.append(loop.time())
+
+
+async def by_a_callback(turns):
+    loop, is_free = asyncio.get_running_loop(), asyncio.Event()
+    turns.append(max(loop.time(), turns[-1] + 0.02 if turns else 0))
+    if turns[-1] > loop.time():
+        loop.call_at(turns[-1], is_free.set)
+        await is_free.wait()
+
+
+@pytest.mark.parametrize("limit", [by_polling, by_a_callback])
+@pytest.mark.parametrize("at_once", [1, 3, 40])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_rate_limiter_does_not_stall_a_resume(db, limit, at_once, is_shared):
+    turns = []
+
+    @flow
+    async def design(_):
+        room = asyncio.Semaphore(at_once)
+
+        async def one(label):
+            async with room:
+                await limit(turns)
+                await look(label, label % 4 / 100)
+
+        await asyncio.gather(*map(one, range(40)))
+        await confirm(1)
+
+    # A limiter that other runs have used meanwhile makes this one wait at other points.
+    first, again = resumed(
+        design, db, (lambda: turns.append(turns[-1] + 0.3)) if is_shared else turns.clear
+    )
+    assert again < first + 0.9

@@ -123,6 +123,7 @@ class TimerTraits(TypedDict):
     hints: list[str]  # which tell it from others that the same line started, the surest first
     is_sleep: bool
     raises: bool  # it cancels what is awaited, which `asyncio.wait` does not
+    paces: bool  # it may be a rate limiter's, which a resumed run need not start again
 
 
 @kind("timers")

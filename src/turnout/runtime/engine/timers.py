@@ -52,7 +52,7 @@ def watch_timers(loop: asyncio.AbstractEventLoop) -> None:
             seconds=when - loop.time() if is_absolute else when,
             inside=lane.scope,
             source=(frames[0].f_code.co_filename, frames[0].f_lineno) if frames else ("", 0),
-            may_end_early=lane.scope.kind == "flow" and not _may_read_the_clock(frames),
+            reads_clock=_may_read_the_clock(frames),
             raises=is_timeout(getattr(callback, "__self__", None)) or _is_wait_for(caller),
             task=task,
             branch=_names_of(task, lane, delay),
@@ -102,7 +102,7 @@ def _is_wait_for(frame: FrameType) -> bool:
 
 
 def _may_read_the_clock(frames: list[FrameType]) -> bool:
-    """Such code has to see time pass. So may a library that it calls, such as one for retries."""
+    """A library that the code calls may do so out of sight, such as one for retries."""
     installed = {"-packages" in frame.f_code.co_filename for frame in frames}
     return len(installed) > 1 or any(_CLOCKS.intersection(f.f_code.co_names) for f in frames)
 

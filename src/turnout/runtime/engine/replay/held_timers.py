@@ -33,7 +33,7 @@ class Timer:
     seconds: float
     inside: Any  # a `Scope`, which is built on this module
     source: tuple[str, int]  # the file and line that started it
-    may_end_early: bool  # in replay
+    reads_clock: bool  # its code may, and so has to see time pass
     raises: bool  # it cancels what is awaited, which `asyncio.wait` and a sleep do not
     task: asyncio.Task[Any] | None  # that started it
     branch: list[str]  # names for that task by which it is known on resume
@@ -63,6 +63,17 @@ class Timer:
     def is_sleep(self) -> bool:
         return getattr(self.action.func, "__module__", "") == "asyncio.futures"
 
+    @property
+    def paces(self) -> bool:
+        """Whether it may be a rate limiter's, which waits at other points on each pass."""
+        is_asyncios = getattr(self.action.func, "__module__", "") == "asyncio.tasks"
+        return self.reads_clock if self.is_sleep else not (self.raises or is_asyncios)
+
+    @property
+    def may_end_early(self) -> bool:
+        """Whether replay can skip the wait without the code noticing."""
+        return self.inside.kind == "flow" and not (self.reads_clock or self.paces)
+
     def come_due(self) -> None:
         if not self.handle.cancelled():
             self.is_due = True
@@ -85,6 +96,7 @@ class Timer:
             "hints": self.hints,
             "is_sleep": self.is_sleep,
             "raises": self.raises,
+            "paces": self.paces,
         }
 
     def is_as_long_as(self, recorded: TimerTraits) -> bool:
@@ -186,7 +198,7 @@ class HeldTimers:
     def end(self, timers: Iterable[Timer], recorded: Iterable[TimerTraits]) -> None:
         """End these timers, and expect the recorded ones no longer."""
         for timer in timers:
-            self._started[timer.line].pop(timer, None)
+            self._started.get(timer.line, {}).pop(timer, None)
             self.held.pop(timer, None)
             timer.end_soon()
         self.to_come -= Counter(traits["line"] for traits in recorded)

@@ -58,7 +58,8 @@ class ReplayOrder:
         self._stirred = asyncio.Event()
         self._live_calls: list[asyncio.Future[None]] = []
         self._releaser: asyncio.Task[None] | None = None
-        self._began, self._patience = time.monotonic(), _PATIENCE
+        self._began = self._moved = time.monotonic()  # the latter by a call, or along the line
+        self._patience = _PATIENCE
         timers = (timer for place in self._line for timer in place.timers)
         self.timers = HeldTimers(timers, stopwatch, holds_new=has_timers and bool(self._line))
         self.under_way = bool(self._line)
@@ -71,12 +72,12 @@ class ReplayOrder:
         """Note that the code has started a sleep or a timeout."""
         self.timers.note_start(timer)
         if self.under_way:
-            self._stir()
+            self._stir(by_a_timer=True)
 
     def put_off(self, timer: Timer) -> bool:
         """Whether a timer that is due must wait. If so, replay ends it or it comes due again."""
         if (must_wait := self.timers.put_off(timer)) and self.under_way:
-            self._stir()
+            self._stir(by_a_timer=True)
         return must_wait
 
     def reach(self, key: str) -> None:
@@ -120,12 +121,13 @@ class ReplayOrder:
                 waiting.cancel()
         self._finish()
 
-    def _stir(self) -> None:
+    def _stir(self, by_a_timer: bool = False) -> None:
+        self._moved = self._moved if by_a_timer else time.monotonic()
         self._stirred.set()
         self._releaser = self._releaser or asyncio.create_task(self._release())
 
     def _advance(self) -> None:
-        key = self._line.popleft().key
+        key, self._moved = self._line.popleft().key, time.monotonic()
         self._held.discard(key)
         wake(self._asked.pop(key, None) or self._skipped.pop(key, None))
 
@@ -167,14 +169,16 @@ class ReplayOrder:
         await let_others_run()
         recorded = [traits for traits in head.timers if traits["line"] in timers.to_come]
         found = timers.matching(recorded)
+        matched = set(map(id, found.values()))
+        needed = sum(id(traits) in matched or not traits["paces"] for traits in recorded)
         sure = {timer for timer, traits in found.items() if timer.is_as_long_as(traits)}
         after = self._line[1] if len(self._line) > 1 else None
         in_time = not after or not after.was_cancelled or after.key in self._skipped  # it hangs
         ready = [t for t in found if t.is_due or (in_time and t.may_end_early and t in sure)]
-        if len(ready) < len(recorded):
+        if len(ready) < needed:
             if not found and await self._unblock(head):
                 return
-            longest = max((timer.seconds for timer in sure), default=0)
+            longest = max((t.seconds for t in found if t in sure or t.reads_clock), default=0)
             has_gone_past = self._asked and not (found or self.branched or head.in_aftermath)
             seconds = self._patience if has_gone_past else self._time_for(head) + longest
             with timers.waiting() if found else nullcontext():
@@ -190,6 +194,12 @@ class ReplayOrder:
         """Let held timers go, if the code does not come to the head of the line without them."""
         if head.in_aftermath or not self.timers.held:
             return False
+        if pacing := [timer for timer in self.timers.held if timer.paces]:
+            if not await self._is_stirred_within(0):
+                self.timers.end(pacing, ())
+            return True
+        if self._is_overdue(self._patience):
+            return False
         if head.key in self._skipped and self.timers.any_new_is_held:  # which may cancel it
             self.timers.unblock()
             return False
@@ -201,14 +211,24 @@ class ReplayOrder:
 
     async def _is_stirred_within(self, seconds: float) -> bool:
         """Wait for the code to move. There is no limit while the line holds nothing up."""
+        if self._is_overdue(seconds):
+            return False
         self._stirred.clear()
-        holds_up = self._asked or self._live_calls or self._skipped or self.timers.held
+        holds_up = self._holds_up_calls or self.timers.held
         try:
             async with asyncio.timeout(seconds if holds_up else None):
                 await self._stirred.wait()
         except TimeoutError:
             await let_others_run()  # the loop may only have been busy
         return self._stirred.is_set()
+
+    @property
+    def _holds_up_calls(self) -> bool:
+        return bool(self._asked or self._live_calls or self._skipped)
+
+    def _is_overdue(self, seconds: float) -> bool:
+        """Timers alone, such as a heartbeat's, must not keep the calls waiting for ever."""
+        return self._holds_up_calls and time.monotonic() - self._moved > seconds + self._patience
 
     def _time_for(self, head: PlaceInLine) -> float:
         if head.in_aftermath:
