@@ -1,10 +1,12 @@
+import asyncio
 import json
+from contextlib import suppress
 from typing import TypedDict
 
 import pytest
 
 import turnout as library
-from turnout import Agent, flow, hand_off, tool
+from turnout import Agent, flow, hand_off, step, tool
 from turnout.cli import show
 from turnout.journal import events
 from turnout.runtime.engine.scope import current
@@ -39,6 +41,46 @@ async def test_show_has_later_messages_decisions_and_invalid_arguments(turnout):
     assert [message["input"] for message in data["conversation"]][1:] == ["My lawyer will call"]
     [invalid] = [step["invalid_arguments"] for step in data["steps"] if step["kind"] == "tool"]
     assert json.loads(invalid) == {"boxes": "many"}
+
+
+async def test_show_tells_of_a_cancelled_read_a_retried_write_and_a_call_tried_on_resume(turnout):
+    is_up = False
+
+    @tool.read
+    async def look(order: str) -> None:
+        await asyncio.sleep(30)
+
+    @tool.write(approve=False)
+    def charge(order: str) -> None: ...
+
+    @step
+    async def buy() -> None:
+        await charge("A-1")
+        raise ConnectionError
+
+    @step
+    async def fetch() -> str:
+        if not is_up:
+            raise ConnectionError("down")
+        return "fetched"
+
+    @flow
+    async def design(_):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(look("A-1"), 0.05)
+        for _ in range(2):
+            with suppress(ConnectionError):
+                await buy()
+        return await fetch()
+
+    assert (await design.run("", id="r")).status == "failed"
+    assert "add --failed" in turnout("resume", "--check").stdout
+    is_up = True
+    assert (await design.resume("r")).output == "fetched"
+    shown = " ".join(turnout("show", "r").stdout.split())
+    assert 'look(order="A-1") failed: cancelled' in shown
+    assert shown.count("This was not made again.") == 1
+    assert "it failed: ConnectionError: down -> fetched" in shown
 
 
 async def test_a_new_kind_of_event_is_shown_by_its_declaration_alone(monkeypatch, capsys):

@@ -55,7 +55,7 @@ def command(
             designs, labels = map(load_design, design or ()), labels_of(label)
             work = check_resume(*designs, run=run, failed=failed, tenant=tenant, labels=labels)
             found = run_sync(work)
-        return _show_check(found, json)
+        return _show_check(found, failed, json)
     if (run is None) != (all or failed) or (run and label):
         raise TurnoutError("Give one run's id, --all or --check.")
     options: RunOptions = {"model": model, "tenant": tenant, "queue": "" if here else None}
@@ -82,7 +82,7 @@ def command(
     return int(any(row["status"] == "failed" for row in rows))
 
 
-def _show_check(found: list[Outlook], json: bool) -> int:
+def _show_check(found: list[Outlook], failed: bool, json: bool) -> int:
     verdicts = [outlook.verdict for outlook in found]
     counts = {name: verdicts.count(name) for name in ("continues", "stranded", "unknown")}
     doubtful = sorted((o for o in found if o.verdict != "continues"), key=lambda o: o.verdict)
@@ -99,7 +99,9 @@ def _show_check(found: list[Outlook], json: bool) -> int:
     if len(doubtful) > _SHOWN:
         say(f"There are {len(doubtful) - _SHOWN:,} more, which --json lists.")
     total = counted(len(found), "unfinished run")
-    say(f"{counts['continues']:,} of {total} would continue." if found else "No run is unfinished.")
+    nothing = "No run is waiting or was interrupted."
+    nothing += "" if failed else " To check the runs that have failed too, add --failed."
+    say(f"{counts['continues']:,} of {total} would continue." if found else nothing)
     if doubtful:
         say("Decide the others before you deploy, or keep the calls that they made as they were.")
     for place, runs in sorted(Counter(o.old_code for o in found if o.old_code).items()):

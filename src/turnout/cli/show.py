@@ -123,7 +123,7 @@ def _lines(step: Step, remarks: list[str], width: int) -> list[str]:
     lines = [head]
     if gate := step.details.get("gate"):
         lines.append(f"needs a person: {one_line(gate, width)}")
-    lines += remarks
+    lines += [*remarks, *(one_line(remark, 2 * width) for remark in step.remarks)]
     if step.error:
         lines.append(f"failed: {one_line(step.error, width)}")
     elif step.kind in ("tool", "step", "model", "note") and step.output not in (None, ""):

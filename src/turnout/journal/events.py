@@ -190,6 +190,7 @@ class Cancelled(TypedDict):
     """The flow stopped waiting for a call, as after a timeout or a lost race."""
 
     kind: str
+    arguments: NotRequired[Json]  # a read's, which no other event holds
 
 
 @kind("model", result=True)

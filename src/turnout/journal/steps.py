@@ -52,7 +52,7 @@ class Step:
 
     def to_json(self) -> Json:
         shown = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "details"}
-        more = ("writes", "gate", "decisions", "invalid_arguments")
+        more = ("writes", "gate", "decisions", "invalid_arguments", "first_error", "reused")
         return shown | {name: self.details[name] for name in more if name in self.details}
 
     @property
@@ -60,6 +60,18 @@ class Step:
         """A tool's call. Arguments that it refused are shown as the model wrote them."""
         written = self.details.get("invalid_arguments")
         return call_text(self.name, self.input) if written is None else f"{self.name}({written})"
+
+    @property
+    def remarks(self) -> list[str]:
+        """What its place among the steps and its result would not tell a reader."""
+        said = []
+        if error := self.details.get("first_error"):
+            said.append(f"This was tried again on resume. Before that, it failed: {error}")
+        if run := self.details.get("reused"):
+            said.append(
+                f"This was not made again. It took the result of the same write in run {run}."
+            )
+        return said
 
 
 _KINDS = {"gate": "tool", "intent": "tool", "decision": "tool", "abandon": "model"}
@@ -101,7 +113,7 @@ def _fold(step: Step, event: Event) -> None:
         step.details |= {"writes": True, "gate": data.get("reason", step.details.get("gate"))}
     elif event.read(Cancelled):
         if not (step.finished or "writes" in step.details):  # a write goes on without its caller
-            step.error = "cancelled"
+            step.error, step.input = "cancelled", data.get("arguments", step.input)
     elif abandoned := event.read(Abandoned):
         step.usage, step.error = abandoned["usage"], "cancelled"
     else:
@@ -113,6 +125,8 @@ def _fold(step: Step, event: Event) -> None:
 
 def _finish(step: Step, event: Event) -> None:
     data = event.data
+    if step.error and event.scope:
+        step.details["first_error"] = step.error
     step.finished, step.seconds, step.error = True, data.get("seconds", 0.0), data.get("error")
     if event.read(ToolEnded):
         step.kind = "tool"

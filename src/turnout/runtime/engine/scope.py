@@ -339,7 +339,7 @@ class Scope:
             raise
         self.run.mark(Reopened, calls=[self.key])
 
-    def cancelled(self, error: asyncio.CancelledError) -> None:
+    def cancelled(self, error: asyncio.CancelledError, **data: Any) -> None:
         """Journal that the flow has stopped waiting for this call."""
         run = self.run
         self._note_cut()
@@ -347,7 +347,7 @@ class Scope:
             run.activity.changed()
         elif not (self.is_message or self.halted() or self._was_cancelled):
             self._was_cancelled = True
-            self.add(Cancelled, kind="tool" if self.kind == "delegate" else self.kind)
+            self.add(Cancelled, kind="tool" if self.kind == "delegate" else self.kind, **data)
             run.failures.note(error, [self.key])
 
     async def finish(

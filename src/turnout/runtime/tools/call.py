@@ -89,6 +89,9 @@ class Invocation:
                     value = await _within_time(tool, scope, arguments)
             except ToolError as error:
                 return await self._fail(error)
+            except asyncio.CancelledError as error:
+                scope.cancelled(error, arguments=self._data["arguments"])
+                raise
             if self.for_model is not None:
                 try:
                     text = for_model(value, f"The result of {tool.name}")
