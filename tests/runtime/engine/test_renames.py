@@ -133,7 +133,7 @@ async def test_rewording_the_prompt_that_made_a_run_fail_asks_again():
 PAYROLL = """
 import asyncio, uuid
 from decimal import Decimal
-from turnout import Above, ask, flow, step, tool
+from turnout import ask, flow, step, tool
 from turnout.testing import ScriptedModel
 
 model = ScriptedModel(lambda request: uuid.uuid4().hex)
@@ -142,7 +142,7 @@ model = ScriptedModel(lambda request: uuid.uuid4().hex)
 def reference() -> str:
     return uuid.uuid4().hex
 
-@tool.write(approve=Above(amount=50))
+@tool.write(approve=lambda amount: amount > 50)  # a total would depend on who comes first
 def pay(who: str, amount: Decimal, memo: str) -> None:
     with open("ledger", "a") as ledger:
         print(who, memo, file=ledger)

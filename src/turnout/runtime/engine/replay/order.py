@@ -211,8 +211,6 @@ class ReplayOrder:
 
     async def _is_stirred_within(self, seconds: float) -> bool:
         """Wait for the code to move. There is no limit while the line holds nothing up."""
-        if self._is_overdue(seconds):
-            return False
         self._stirred.clear()
         holds_up = self._holds_up_calls or self.timers.held
         try:
@@ -220,7 +218,7 @@ class ReplayOrder:
                 await self._stirred.wait()
         except TimeoutError:
             await let_others_run()  # the loop may only have been busy
-        return self._stirred.is_set()
+        return self._stirred.is_set() and not self._is_overdue(seconds)
 
     @property
     def _holds_up_calls(self) -> bool:
