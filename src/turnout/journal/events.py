@@ -228,7 +228,7 @@ class ToolEnded(_Value, total=False):
     route: list[tuple[str, str]]  # the id and the code of each of those, and of each branch
     retried: list[str]  # the writes that its caller had given up waiting for
     went_on_to: list[str]  # the `asked` of the writes that followed those, in the try that failed
-    in_handler: str  # the lane that was handling an exception when it asked for this write
+    in_handler: str  # the lane that asked for this write in an `except` or `finally` block
     skipped: bool  # an earlier write of the same turn did not go through
     writes: bool
     reused: str  # the run that had already made this write
@@ -258,7 +258,7 @@ class Gated(TypedDict):
     item: str | None
     rivals: list[str]  # other writes that hold its `once_per` key
     refused: NotRequired[str]  # why the edit in the last decision could not be used
-    redoes: NotRequired[list[str]]  # the same writes before, which may have been undone
+    redoes: NotRequired[list[str]]  # the same writes before, and the one that may have undone them
 
 
 def _decision_line(decision: "Decided") -> str:

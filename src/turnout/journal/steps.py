@@ -68,9 +68,7 @@ class Step:
         if error := self.details.get("first_error"):
             said.append(f"This was tried again on resume. Before that, it failed: {error}")
         if run := self.details.get("reused"):
-            said.append(
-                f"This was not made again. It took the result of the same write in run {run}."
-            )
+            said.append(f"This was not made again. Run {run} had already made the same write.")
         return said
 
 

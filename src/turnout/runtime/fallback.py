@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from turnout import secrets
 from turnout.errors import SetupError
-from turnout.journal.events import Intended, each
+from turnout.journal.events import Intended, ToolEnded, each
 from turnout.journal.records import Event
 from turnout.models.messages import Message
 from turnout.runtime.agents.agent import Agent
@@ -32,7 +32,8 @@ def fallback(workflow: Flow[T], agent: Agent[U]) -> Flow[T | U]:
 
     Any other hand-off still goes to a person. The agent is shown the workflow's tool calls and
     findings, and in a conversation the calls for earlier messages too. If it asks for a write that
-    the workflow made for this message, it gets that write's result instead.
+    the workflow made for this message, it gets that write's result instead. If a later write may
+    have undone that one, a person is asked.
     """
     if not isinstance(workflow, Flow) or not isinstance(agent, Agent):
         raise SetupError(
@@ -48,7 +49,9 @@ def fallback(workflow: Flow[T], agent: Agent[U]) -> Flow[T | U]:
         if not outcome.off_path:
             tried.parent.stop(outcome)
         run, events = tried.run, events_inside(tried)
-        if made := {intent["write"] for _, intent in each(Intended, events)}:
+        made = {intent["write"] for _, intent in each(Intended, events)}
+        made.update(id for _, ended in each(ToolEnded, events) for id in ended.get("retried", ()))
+        if made:
             writes = [write for write in await run.journal.writes(run.record) if write.id in made]
             rules = tried.parent.rules
             tried.parent.rules = rules._replace(earlier=(*rules.earlier, *writes))

@@ -125,7 +125,7 @@ def _step(depth: int, part: Part) -> Json:
 
 def _gate_place(tool: Tool[Any]) -> Place:
     approve = tool.policy and tool.policy.approve
-    if isinstance(approve, UserFunction) and (code := getattr(approve.fn, "__code__", None)):
+    if isinstance(approve, UserFunction) and (code := getattr(approve.inner, "__code__", None)):
         return code.co_filename, code.co_firstlineno
     return approve.place if isinstance(approve, Above) else tool.place
 

@@ -5,8 +5,10 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
+import tenacity
 
-from turnout import approve, flow, step, tool
+from turnout import Agent, ToolError, approve, fallback, flow, hand_off, step, tool
+from turnout.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.usefixtures("nothing_remembered")
 SECONDS = 0.25
@@ -85,7 +87,7 @@ async def worked(attempt, body):
 
 async def run(design):
     """Approve all that is asked. Returns the result, and the reason for each question."""
-    design = flow(design)
+    design = design if hasattr(design, "run") else flow(design)
     result, asked = await design.run(""), []
     while result.status == "waiting":
         asked.append(result.waiting[0].reason)
@@ -217,22 +219,22 @@ async def test_a_retry_of_several_writes_asks_nobody(attempt):
     assert (result.status, asked, seats.made) == ("done", [], ["hold", "charge", "book"])
 
 
-async def in_turn(calls):
-    return [await call() for call in calls]
+async def in_turn(jobs):
+    return [await job() for job in jobs]
 
 
-async def together(calls):
-    return await asyncio.gather(*(call() for call in calls))
+async def together(jobs):
+    return await asyncio.gather(*(job() for job in jobs))
 
 
-async def two_at_a_time(calls):
+async def two_at_a_time(jobs):
     room = asyncio.Semaphore(2)
 
-    async def limited(call):
+    async def limited(job):
         async with room:
-            return await call()
+            return await job()
 
-    return await asyncio.gather(*map(limited, calls))
+    return await asyncio.gather(*map(limited, jobs))
 
 
 @pytest.mark.parametrize("each", [in_turn, together, two_at_a_time])
@@ -247,12 +249,12 @@ async def test_other_items_writes_do_not_hold_up_the_retry_of_one_that_failed(ea
         await seats.write("book", seat)
 
     def booking(seat):
-        async def call():
+        async def job():
             while not (is_done := await worked(book, seat)) and at_once:
                 pass
             return is_done
 
-        return call
+        return job
 
     async def design(_):
         left = list("BCDEF")
@@ -265,7 +267,7 @@ async def test_other_items_writes_do_not_hold_up_the_retry_of_one_that_failed(ea
     assert sorted(seats.made) == [f"{did} {seat}" for did in ("book", "hold") for seat in "BCDEF"]
 
 
-async def test_a_step_that_was_already_running_does_not_hold_up_a_retry():
+async def test_another_branchs_write_before_the_failure_does_not_hold_up_a_retry():
     seats = Seats(failures=1)
 
     async def body(is_slow):
@@ -285,3 +287,212 @@ async def test_a_step_that_was_already_running_does_not_hold_up_a_retry():
 
     result, asked = await run(design)
     assert (result.status, asked, seats.made) == ("done", [], ["hold", "notify"])
+
+
+async def with_finally(seats, work):
+    await seats.write("hold", "A")
+    try:
+        return await work()
+    finally:
+        await seats.write(
+            "release",
+            "A",
+        )
+
+
+async def with_a_manager(seats, work):
+    class Held:
+        async def __aenter__(self):
+            await seats.write("hold", "A")
+
+        async def __aexit__(self, *_):
+            await seats.write("release", "A")
+
+    async with Held():
+        return await work()
+
+
+@pytest.mark.parametrize("holding", [with_finally, with_a_manager])
+async def test_a_clean_up_counts_even_if_the_try_fails_only_after_it(holding):
+    seats = Seats(failures=1)
+
+    async def book():
+        if is_free := await seats.is_free("A", False):
+            await seats.write("book", "A")
+        return is_free
+
+    async def body(_):
+        if not await holding(seats, book):
+            raise ConnectionError
+
+    async def design(_):
+        while not await worked(in_a_step, body):
+            pass
+
+    result, _ = await run(design)
+    assert (result.status, seats.made) == ("done", ["hold", "release", "hold", "book", "release"])
+
+
+async def test_a_person_is_asked_before_a_write_that_rests_on_a_skipped_retry():
+    seats = Seats(failures=1)
+
+    async def body(_):
+        await seats.write("hold", "A")
+        if not await seats.is_free("A", False):
+            await seats.write("release", "A")
+            raise ConnectionError
+        await seats.write("book", "A")
+
+    @flow
+    async def design(_):
+        while not await worked(in_a_step, body):
+            pass
+
+    [item] = (await design.run("")).waiting
+    assert (item.arguments["action"], seats.made) == ("book", ["hold", "release"])
+    assert 'write(action="hold", seat="A") was asked for again and was not made' in item.reason
+
+
+@pytest.mark.parametrize("by_a_worker", [False, True])
+async def test_an_undo_in_the_background_counts(by_a_worker):
+    seats = Seats(failures=1)
+
+    @step
+    async def book():
+        await seats.write("hold", "A")
+        await seats.check(False)
+
+    async def design(_):
+        has_failed, tasks = asyncio.Event(), []
+
+        @step
+        async def janitor():
+            await has_failed.wait()
+            await seats.write("release", "A")
+
+        tasks += [asyncio.create_task(janitor())] if by_a_worker else []
+        try:
+            await book()
+        except ConnectionError:
+            has_failed.set()
+            if by_a_worker:
+                await tasks[0]
+            else:
+                tasks.append(asyncio.create_task(seats.write("release", "A")))
+        await book()
+        await tasks[0]
+
+    result, asked = await run(design)
+    assert (result.status, len(asked), seats.made) == ("done", 1, ["hold", "release", "hold"])
+
+
+@pytest.mark.parametrize("by_the_agent", [False, True])
+async def test_a_hybrids_agent_does_not_get_the_result_of_a_write_that_was_undone(by_the_agent):
+    seats = Seats(failures=0)
+
+    @flow
+    async def workflow(_):
+        await seats.write("hold", "A")
+        if not by_the_agent:
+            await seats.write("release", "A")
+        hand_off("It fits no path.", off_path=True)
+
+    actions = ["release", "hold"] if by_the_agent else ["hold"]
+    model = ScriptedModel([*(call("write", action=each, seat="A") for each in actions), "Held."])
+    result, asked = await run(fallback(workflow, Agent("Help.", tools=[seats.write], model=model)))
+    assert (result.status, len(asked), seats.made) == ("done", 1, ["hold", "release", "hold"])
+
+
+async def test_a_retried_hybrid_makes_its_write_once():
+    seats = Seats(failures=1)
+
+    @flow
+    async def workflow(_):
+        await seats.write("hold", "A")
+        hand_off("It fits no path.", off_path=True)
+
+    def answer(request):
+        return "Held." if request.messages[-1].role == "tool" else call("write", **arguments)
+
+    arguments = {"action": "hold", "seat": "A"}
+    hybrid = fallback(workflow, Agent("Help.", tools=[seats.write], model=ScriptedModel(answer)))
+
+    async def body(_):
+        await hybrid("A")
+        await seats.check(False)
+
+    async def design(_):
+        while not await worked(in_a_step, body):
+            pass
+
+    result, asked = await run(design)
+    assert (result.status, asked, seats.made) == ("done", [], ["hold"])
+
+
+@pytest.mark.parametrize("kind", [step, flow])
+async def test_a_decorator_that_retries_can_go_above_a_step_or_a_flow(kind):
+    seats = Seats(failures=1)
+
+    @tenacity.retry(stop=tenacity.stop_after_attempt(3))
+    @kind
+    async def book(seat: str):
+        await seats.write("hold", seat)
+        await seats.check(False)
+        await seats.write("book", seat)
+
+    async def design(_):
+        await book("A")
+
+    result, asked = await run(design)
+    assert (result.status, asked, seats.made) == ("done", [], ["hold", "book"])
+
+
+@every_try
+async def test_a_try_that_undoes_its_write_as_it_fails_ends_done_once_the_retry_is_approved(
+    attempt,
+):
+    seats = Seats(failures=1)
+
+    async def body(is_slow):
+        await seats.write("hold", "A")
+        try:
+            await seats.check(is_slow)
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await seats.write("release", "A")
+            raise
+
+    async def design(_):
+        while not await worked(attempt, body):
+            pass
+
+    result, asked = await run(design)
+    assert (result.status, len(asked), seats.made) == ("done", 1, ["hold", "release", "hold"])
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+async def test_a_write_that_failed_is_put_in_doubt_only_by_one_that_came_after_it(at_once):
+    seats, cards = Seats(failures=0), []
+
+    @tool.write(approve=False)
+    async def charge() -> None:
+        cards.append("tried")
+        if len(cards) == 1:
+            raise ToolError("It was declined.")
+
+    async def body(_):
+        await seats.write("hold", "A")
+        if at_once:
+            ends = await asyncio.gather(charge(), seats.write("mail", "A"), return_exceptions=True)
+        elif (ends := await asyncio.gather(charge(), return_exceptions=True))[0]:
+            await seats.write("release", "A")
+        if ends[0]:
+            raise ConnectionError
+
+    @flow
+    async def design(_):
+        while not await worked(in_a_step, body):
+            pass
+
+    result = await design.run("")
+    assert (result.status, len(cards)) == (("done", 2) if at_once else ("waiting", 1))

@@ -26,7 +26,7 @@ class WriteRules(NamedTuple):
     shielded: bool = False  # inside a write that has started, which no halt may interrupt
     repeatable: bool = False  # inside an idempotent write
     earlier: tuple[Write, ...] = ()  # made by a workflow that then gave up, and not to be repeated
-    in_handler: str = ""  # the lane that was handling an exception when it asked for this call
+    in_handler: str = ""  # the lane that asked for this call in an `except` or `finally` block
 
 
 class ActiveCall(Protocol):

@@ -12,7 +12,7 @@ from turnout.journal.events import Branched
 from turnout.runtime.engine.activity import ActiveCall
 from turnout.runtime.engine.branches import describe
 from turnout.runtime.engine.run import Run
-from turnout.runtime.engine.undoing import Stage
+from turnout.runtime.engine.undoing import Waypoint
 from turnout.runtime.engine.values import digest
 
 
@@ -44,7 +44,7 @@ class Lane:
     task: asyncio.Task[Any] | None
     seed: str
     branches: tuple[Branch, ...] = ()  # its task, and those that started it, within the scope
-    route: tuple[Stage, ...] = ()  # the branches that lead to it within the scope, and its own
+    route: tuple[Waypoint, ...] = ()  # the branches that lead to it within the scope, and its own
     counts: dict[str, int] = field(default_factory=dict)
 
     def take(self, *parts: str) -> str:
@@ -65,8 +65,8 @@ class Lane:
             seed = digest(group, number)
         else:
             seed = self.take("branch", key, name, identity)
-        stage = Stage(seed, f"{getattr(task and task.get_coro(), '__name__', '')} {name}")
-        return Lane(self.scope, task, seed, self.branches, (*self.route, stage))
+        point = Waypoint(seed, f"{getattr(task and task.get_coro(), '__name__', '')} {name}")
+        return Lane(self.scope, task, seed, self.branches, (*self.route, point))
 
 
 current_lane: ContextVar[Lane | None] = ContextVar("turnout_lane", default=None)

@@ -27,8 +27,8 @@ from turnout.runtime.engine.replay.stored_errors import restore_error, store_err
 from turnout.runtime.engine.run import Exchange, Run
 from turnout.runtime.engine.stored.codec import Codec
 from turnout.runtime.engine.timers import open_timers, record_timers
-from turnout.runtime.engine.undoing import Stage
-from turnout.runtime.engine.unfinished import LooseEnds, skipped_wrongly
+from turnout.runtime.engine.undoing import Waypoint
+from turnout.runtime.engine.unfinished import LooseEnds
 from turnout.runtime.engine.values import bounded, digest, jsonable
 
 T = TypeVar("T")
@@ -140,11 +140,15 @@ class Scope:
             return ""
         return digest(self.parent.path, self.name, self._asked[1])
 
-    def route(self) -> list[Stage]:
+    @property
+    def lane_seed(self) -> str:
+        return self._asked[0].seed if self._asked else ""
+
+    def route(self) -> list[Waypoint]:
         """The calls and branches that lead from the message to this call."""
         if not (caller := self.parent) or self.is_message:
             return []
-        outer = [] if caller.is_message else [*caller.route(), Stage(caller.key, caller.name)]
+        outer = [] if caller.is_message else [*caller.route(), Waypoint(caller.key, caller.name)]
         return [*outer, *(self._asked[0].route if self._asked else ())]
 
     def context(self) -> Context[Any]:
@@ -432,8 +436,9 @@ class Scope:
         if self._loose_ends and self._loose_ends.may_be_unfinished:
             trouble = await self._loose_ends.see_through(self.limits.tool_seconds or TOOL_SECONDS)
             self.raise_if_halted()
-        if run.wrote and self.is_message:
-            trouble = trouble or skipped_wrongly(run, self.key)
+        if run.wrote and self.is_message and not trouble:
+            skipped = run.write_history.skipped_wrongly([self.key])
+            trouble = skipped and f"{skipped}."
         if trouble:
             findings = {"returned": jsonable(value)}
             self.stop(Halt(f"{self.name} returned. {trouble}", "unfinished", findings=findings))

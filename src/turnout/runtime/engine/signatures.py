@@ -49,8 +49,16 @@ class _TwoThenContext(Protocol[A_contra, B_contra]):
     def __call__(self, a: A_contra, b: B_contra, /, *, ctx: AnyContext) -> Any: ...
 
 
+async def _async_function() -> None: ...
+
+
 class Decorated(Generic[T_co, P]):
     """The base of tools, steps and flows. Each defines `_call`, and gets a typed `__call__`."""
+
+    # With these, `inspect` takes it for an async function. A decorator that retries would
+    # otherwise wrap it as a sync one, and never see it fail.
+    __code__ = _async_function.__code__
+    __defaults__ = __kwdefaults__ = None
 
     @abstractmethod
     def _call(self, /, *args: Any, **kwargs: Any) -> Pending[T_co]: ...

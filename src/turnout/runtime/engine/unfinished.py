@@ -124,18 +124,6 @@ class LooseEnds:
         return [t for t in tasks if not (t.done() or t.cancelling()) and may_write(t)]
 
 
-def skipped_wrongly(run: Run, message: str) -> str:
-    """Why a person is needed, if a retry was not made although its write may have been undone."""
-    found = run.write_history.skipped_wrongly(message)
-    if not found:
-        return ""
-    retry, later = (call_text(event.name, event.data["arguments"]) for event in found)
-    return (
-        f"{retry} was asked for again and was not made, since it looked like a retry. But the "
-        f"first try went on to {later}, which may have undone it, and this try did not."
-    )
-
-
 def _retried(run: Run) -> set[str]:
     """The keys of the writes that were asked for again, as by a retry after a timeout."""
     ids = {id for _, ended in each(ToolEnded, run.events) for id in ended.get("retried", ())}

@@ -8,7 +8,7 @@ from bisect import bisect
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from decimal import Context, Decimal, InvalidOperation
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple
 
 from turnout import secrets
@@ -26,7 +26,16 @@ from turnout.journal.events import (
 from turnout.journal.once_per import fold, plain_number
 from turnout.journal.records import Event, Json
 from turnout.runtime.engine.blocks import Cuts
-from turnout.runtime.engine.undoing import Made, Stage, cleans_up, follows, shared
+from turnout.runtime.engine.undoing import (
+    Made,
+    Route,
+    Waypoint,
+    cleans_up,
+    follows,
+    same_subject,
+    shared,
+)
+from turnout.text import call_text
 
 _HUGE = Decimal("1e100")
 _EXACT = Context(prec=250)  # so that taking a huge amount out of a total leaves the small ones
@@ -77,7 +86,7 @@ class WriteHistory:
 
         # For retries. A "call" is a hash of a write's tool, arguments and message.
         self.retried: set[str] = set()  # the ids of writes that a later call has taken over
-        self.refused: set[str] = set()  # calls that have ended with an error
+        self.refused: dict[str, int] = {}  # by call, the place where it ended with an error
         self._made: dict[str, list[Made]] = defaultdict(list)  # by call
         self._made_inside: dict[tuple[str, str], list[Made]] = defaultdict(list)  # by scope, tool
         self._shown: set[str] = set()  # the scopes of the writes that a person was asked about
@@ -96,6 +105,8 @@ class WriteHistory:
         """By call. Each list is one write and the retries of it."""
         self.under_way: dict[tuple[object, str], Callable[[], bool]] = {}
         """By the task that asked for a write and by call, whether that write has begun."""
+        self.cleaning: dict[str, tuple[Route, str, str]] = {}
+        """By key, the route, lane and text of each write that a handler has yet to see end."""
 
     def total(self, tool: str, argument: str, but: str) -> Decimal:
         """The sum of an argument over a tool's writes, leaving out the one with this scope key."""
@@ -145,8 +156,8 @@ class WriteHistory:
         return self._made.get(call, ())
 
     def since(
-        self, first: Made, again: Sequence[Stage], under_way: Collection[str]
-    ) -> tuple[Event | None, list[str]]:
+        self, first: Made, again: Route, under_way: Collection[str]
+    ) -> tuple[Made | None, list[str]]:
         """What has followed a write that is now asked for again, by this route.
 
         Returns a write that may have undone it, or else the calls to which its try went on
@@ -159,15 +170,19 @@ class WriteHistory:
         for later in takewhile(lambda made: made.place > start, reversed(self._effects)):
             if later is first:
                 continue
-            if cleans_up(later, first, again):
-                return self._events[later.place], []
-            own = (stage.id for stage in later.route[shared(later.route, first.route) :])
-            began = min(self._began.get(each, later.place) for each in (*own, later.key))
+            route, began = later.route, self._began[later.key]
+            if cleans_up(route, later.in_handler, first.route, again):
+                return later, []
+            own = route[shared(route, first.route) :]
+            call_began = min((self._began.get(each.id, began) for each in own), default=began)
             if self._is_lost(later, under_way):
-                if follows(later, first, again, was_going=began < start):
+                if follows(route, first.route, again, was_going=call_began < start):
                     went_on.append(later.call)
-            elif follows(later, first, again, was_going=began < failed):
-                return self._events[later.place], []
+                continue
+            # A step that was already running may be a worker that cleans up.
+            is_related = same_subject(*(self._events[each.place].data for each in (first, later)))
+            if follows(route, first.route, again, (began if is_related else call_began) < failed):
+                return later, []
         return None, went_on
 
     def _failure_after(self, key: str, place: int) -> int:
@@ -176,16 +191,40 @@ class WriteHistory:
         any_next = self._failures[(index := bisect(self._failures, (place, ""))) : index + 1]
         return min(own, default=any_next[0][0] if any_next else place)
 
-    def skipped_wrongly(self, message: str) -> list[Event]:
-        """A retry that was not made, and a write that followed its first try but not its last."""
+    def skipped_wrongly(self, under_way: Collection[str], here: Route = (), after: int = 0) -> str:
+        """Describe a retry that was not made, if its try has left out a write that the first made.
+
+        Args:
+            here: Look only at the retries on the way to this call, or inside it.
+            after: Look only at the writes that began after this place.
+        """
         self._catch_up()
-        for call, went_on in self._skipped.items():
-            retry = self._made[call][-1]
-            if message in self._outwards(retry.key) and not self._is_lost(retry, [message]):
-                for later in (self._made[each][-1] for each in sorted(went_on)):
-                    if self._is_lost(later, [message]):
-                        return [self._events[retry.place], self._events[later.place]]
-        return []
+        for call, went_on in list(self._skipped.items()):
+            retry, last = self._made[call][-1], (self._made[each][-1] for each in sorted(went_on))
+            if not (left_out := next((m for m in last if self._is_lost(m, under_way)), None)):
+                del self._skipped[call]
+                continue
+            *_, message = self._outwards(retry.key)
+            is_in_line = shared(retry.route, here) == min(len(retry.route), len(here))
+            counts = is_in_line and message in under_way and self._began[left_out.key] > after
+            if counts and not self._is_lost(retry, under_way):
+                return (
+                    f"{self.text(retry)} was asked for again and was not made, since it looked "
+                    f"like a retry, but the first try went on to {self.text(left_out)}, which may "
+                    "have undone it"
+                )
+        return ""
+
+    def text(self, made: Made) -> str:
+        event = self._events[made.place]
+        return call_text(event.name, event.data["arguments"])
+
+    def may_be_undone(self, is_it: Callable[[str], bool]) -> bool:
+        """Whether a clean-up, or a write about the same thing, followed the one with such a key."""
+        self._catch_up()
+        since = [*dropwhile(lambda made: not is_it(made.key), self._effects)]
+        ended = [self._events[made.place].data for made in since]
+        return any("in_handler" in later or same_subject(ended[0], later) for later in ended[1:])
 
     def approved_since(self, call: str, made: Made) -> bool:
         """Whether a person has let this call be made again since."""
@@ -227,7 +266,7 @@ class WriteHistory:
         self._began.setdefault(key, place)
         if ended := event.read(ToolEnded):
             if "error" in ended:
-                self.refused.add(ended.get("asked", ""))
+                self.refused[ended.get("asked", "")] = place
                 if event.data["by"] == "code":
                     self._failures.append((place, ended.get("asked", "")))
             elif "asked" in ended:
@@ -251,7 +290,7 @@ class WriteHistory:
 
     def _note_made(self, place: int, event: Event, ended: ToolEnded) -> None:
         call, retried = ended["asked"], ended.get("retried", ())
-        route = [Stage(*stage) for stage in ended.get("route", ())]
+        route = [Waypoint(*point) for point in ended.get("route", ())]
         path, in_handler = ended.get("path", ""), ended.get("in_handler", "")
         made = Made(event.key, call, place, retried, path, route, in_handler)
         self._made[call].append(made)

@@ -40,7 +40,7 @@ class Approval:
         self.reason = ""  # why its gate last asked for a person
         self.unchecked = ""  # with a stand-in: how its check or its gate crashed
         self.may_be_a_retry = ""  # why, if so
-        self.redoes: list[str] = []  # the same writes before, which may have been undone
+        self.redoes: list[str] = []  # the same writes before, and the one that may have undone them
         self._write, self._rounds = write, 0
         self._unedited: Json | None = None
         self._checked: Json | None = None

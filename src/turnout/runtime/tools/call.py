@@ -20,6 +20,7 @@ from turnout.runtime.engine.stand_in import Call
 from turnout.runtime.engine.stored.codec import Codec, stored_text
 from turnout.runtime.engine.stored_names import READ_BODY, body_task
 from turnout.runtime.engine.threads import abandon
+from turnout.runtime.engine.undoing import is_cleaning_up
 from turnout.runtime.engine.values import as_text, bounded, for_model, jsonable
 from turnout.runtime.tools.policy import AnyTool
 from turnout.runtime.tools.retries import Retries
@@ -132,6 +133,8 @@ class Invocation:
         if not (run.options.writes or run.options.stand_in):
             run.abort(SetupError(f"{tool.name} writes. {run.options.why_no_writes}"))
         scope.note_blocks()
+        if not scope.rules.in_handler and is_cleaning_up():
+            scope.rules = scope.rules._replace(in_handler=scope.lane_seed)
         try:
             unheard = await self._retries.earlier()
         except asyncio.CancelledError as error:  # a retry can time out while it waits, too

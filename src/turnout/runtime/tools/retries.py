@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from turnout.journal.records import Json
 from turnout.runtime.engine.scope import Scope
-from turnout.runtime.engine.values import digest, whole_identity
+from turnout.runtime.engine.undoing import Made, cleans_up
+from turnout.runtime.engine.values import digest, jsonable, whole_identity
 from turnout.runtime.engine.write_history import Unheard
 from turnout.text import call_text
 
@@ -40,10 +41,15 @@ class Retries:
         self._scope, self._history = scope, scope.run.write_history
         self.call = digest(len(scope.run.history), scope.name, whole_identity(arguments), size=16)
         self.path = scope.parent.path if scope.parent else ""
+        if lane := scope.rules.in_handler:
+            text = call_text(scope.name, jsonable(arguments))
+            self._history.cleaning[scope.key] = scope.route(), lane, text
         self._asker = (asyncio.current_task(), self.call)
         has_begun = self._history.under_way.get(self._asker)
         self.doubt = _OVERLAPS if has_begun and has_begun() else ""
-        self.redoes: list[str] = []  # the ids of the writes that it retries, if they may be undone
+        self.redoes: list[
+            str
+        ] = []  # if what it retries may be undone, the ids of those and the undo
         self.went_on_to: list[str] = []  # or else the calls that followed them in their try
         self._earlier: list[Unheard] = []
         self._task: asyncio.Task[Json] | None = None
@@ -55,6 +61,7 @@ class Retries:
         pass
 
     def __exit__(self, kind: object, *_: object) -> None:
+        self._history.cleaning.pop(self._scope.key, None)
         if self._history.under_way.get(self._asker) is self._has_begun:
             del self._history.under_way[self._asker]
         if kind is not asyncio.CancelledError:
@@ -78,12 +85,20 @@ class Retries:
             if run.write_id(made.key) not in ids:
                 continue
             undo, went_on = self._history.since(made, self._scope.route(), around)
-            if undo:
-                self.doubt = _UNDONE.format(call_text(undo.name, undo.data["arguments"]))
-                self.redoes, self._earlier = ids, []
+            if text := self._history.text(undo) if undo else self._undo_under_way(made):
+                self.doubt, self._earlier = _UNDONE.format(text), []
+                self.redoes = [*ids, *([run.write_id(undo.key)] if undo else [])]
                 return []
             self.went_on_to += went_on
         return ids
+
+    def _undo_under_way(self, first: Made) -> str:
+        """A write that a handler has started in a task, and that the code has not waited for."""
+        for route, lane, text in self._history.cleaning.values():
+            is_beside_this = lane == self._scope.rules.in_handler
+            if not is_beside_this and cleans_up(route, lane, first.route, self._scope.route()):
+                return text
+        return ""
 
     def _own_unheard(self) -> list[Unheard] | None:
         waiting = self._history.unheard[self.call]
@@ -117,6 +132,10 @@ class Retries:
             self.doubt = _OTHER_CODE
         elif history.failed_since(self.call, unless_in=agent):
             self.doubt = _AFTER_FAILURE
+        elif skipped := history.skipped_wrongly(
+            around, scope.route(), after=history.refused.get(self.call, 0)
+        ):
+            self.doubt = skipped
         elif self.call not in history.refused and any(
             scope.run.write_id(made.key) not in history.retried
             for made in history.lost_by_last_try(scope.name, around)

@@ -136,12 +136,16 @@ class WriteCall:
     async def _duplicate(self, key: Key | None, rivals: Sequence[Write]) -> Write | None:
         """The write that is this very one, and whose result this run may have."""
         shared = [rival for rival in rivals if key and self.approval.may_see(rival, key)]
-        for write in (*self.scope.rules.earlier, *shared):
+        standing = (write for write in self.scope.rules.earlier if not self._may_be_undone(write))
+        for write in (*standing, *shared):
             if self._is_same(write):
                 write = await self._reload(write)
                 if write.state in ("done", "unknown"):
                     return write
         return None
+
+    def _may_be_undone(self, write: Write) -> bool:
+        return self.run.write_history.may_be_undone(lambda key: self.run.write_id(key) == write.id)
 
     def _is_same(self, write: Write) -> bool:
         # A tool of the same name in another module shares the key, but may do something else.

@@ -17,6 +17,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+from turnout.runtime.engine.signatures import Decorated
+
 Fields = dict[str, object]
 # Whether to hash as Python 3.11 does, whose internals later versions name and extend differently.
 AS_ON_3_11 = ContextVar("as_on_3_11", default=False)
@@ -56,10 +58,11 @@ class _Function:
 
     def fields(self) -> Fields:
         fn = self.fn
+        is_async = any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__)))
         return {
             "fn": fn,
             "name": self.name or getattr(fn, "__name__", type(fn).__name__),
-            "is_async": any(map(inspect.iscoroutinefunction, (fn, type(fn).__call__))),
+            "is_async": is_async and not isinstance(fn, Decorated),
             "whole": inspect.Signature(),
         }
 
