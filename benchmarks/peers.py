@@ -57,7 +57,7 @@ LOADS = {
     "steps": ("steps", "--runs 200", ["turnout", "turnout async", *OLD, "langgraph", "dbos"]),
     "study": ("eval", "--cases 200 --repeats 8", ["turnout", *OLD, "pydantic"]),
 }
-ONCE = {("500 at once", "agno"), ("5,000, 2 turns", "turnout")}  # each is long enough to be steady
+ONCE = {("500 at once", "agno")}  # it takes as long as the rest of a round
 CLOSE = 1.3  # a rival within this many times of the best one is measured again
 
 Job = tuple[str, str]  # a load and a contender
