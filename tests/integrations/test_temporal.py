@@ -98,7 +98,7 @@ async def test_a_lost_signal_only_delays_a_run(worker):
     worker("tickets.py:big_refund", "--sweep-seconds", "0.3")
     [item] = (await tickets.big_refund.run(1, id="r")).waiting
     decision = {"verdict": "approved", "by": "test", "at": 0}
-    await open_journal().db.transact(lambda tx: items.decide(tx, item.id, decision, {}))
+    await open_journal().db.transact(items.deciding(item.id, decision, {}))
     await reaches("r", "done")
     assert tickets.ledger() == {"big 1": 1}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -134,10 +134,28 @@ def withdraw(
             tx.run("UPDATE items SET decision = ? WHERE id = ?", (encode(decision), id))
 
 
-def decide(
-    tx: Transaction, id: str, decision: Json, outcome: Json, seen: int | None = None
-) -> Item:
-    """`seen` is how many of the item's later messages the person was shown."""
+def deciding(
+    id: str, decision: Json, outcome: Json, seen: int | None = None
+) -> Callable[[Transaction], None]:
+    """A transaction that decides an item. `seen` is how many later messages the person was shown.
+
+    It is tried again if the connection drops as it commits, and may then find its own decision.
+    """
+    has_written = False
+
+    def work(tx: Transaction) -> None:
+        nonlocal has_written
+        try:
+            _decide(tx, id, decision, outcome, seen)
+        except AlreadyDecided as error:
+            if not (has_written and error.item.decision == decision):
+                raise
+        has_written = True
+
+    return work
+
+
+def _decide(tx: Transaction, id: str, decision: Json, outcome: Json, seen: int | None) -> None:
     # The run's row comes first here as in a lease, so the two cannot deadlock.
     [(run, owned)] = tx.rows(
         "SELECT n, lease >= {now} FROM runs WHERE n = (SELECT run FROM items WHERE id = ?) "
@@ -145,8 +163,6 @@ def decide(
         (by_id(tx, id).id,),
     )
     item = by_id(tx, id)
-    if item.decision == decision:  # with its time, so this is a second try after a lost connection
-        return item
     if item.expired or item.decision:
         raise AlreadyDecided(item)
     if seen is not None and seen < len(item.messages):
@@ -168,5 +184,3 @@ def decide(
     tx.run("UPDATE items SET decision = ? WHERE id = ?", (encode(decision), id))
     if item.kind != "hand_off":
         tx.run(MARK_DUE, (run,))
-    item.decision = decision
-    return item

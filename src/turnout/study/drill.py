@@ -217,8 +217,8 @@ async def _run(
             for item in outcome.result.waiting:
                 stored = known.get(item.details["write"])
                 verdict = {"verdict": "happened" if stored else "not_happened", "by": "drill"}
-                decide = partial(items.decide, id=item.id, decision=verdict | {"at": 0})
-                await journal.db.transact(partial(decide, outcome=stored or {"found_by": "drill"}))
+                found = stored or {"found_by": "drill"}
+                await journal.db.transact(items.deciding(item.id, verdict | {"at": 0}, found))
             outcome.result = await runs.resume("drill", options, design)
     outcome.after = identity(state(options.deps))
     return outcome

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import pickle
+import time
 
 import pytest
 
@@ -81,6 +82,15 @@ async def test_a_second_click_says_who_came_first_and_changes_nothing(store):
         await turnout.reject(item.id, by="ben")
     assert pickle.loads(pickle.dumps(second.value)).item.decision["by"] == "ana"
     assert (await desk.resume("c")).output == "refunded"
+
+
+async def test_of_two_decisions_by_one_person_in_one_tick_of_the_clock_one_wins(store, monkeypatch):
+    [item] = (await desk.run("INV-1", id="c")).waiting
+    now = time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    clicks = (turnout.approve(item.id, by="ana", proceed=False) for _ in range(2))
+    answers = await asyncio.gather(*clicks, return_exceptions=True)
+    assert {type(answer) for answer in answers} == {turnout.Result, AlreadyDecided}
 
 
 async def test_a_stream_continues_a_conversation(store):

@@ -265,8 +265,7 @@ async def _decide(
     given = replace(Options(**options), journal=journal, space=item.space, tenant=item.tenant)
     await refuse_changes(journal, record, given)
     decision = secrets.conceal(decision | {"by": by or logged_in_user(), "at": time.time()})
-    decide = partial(items.decide, id=item.id, decision=decision, outcome=outcome or {}, seen=seen)
-    await journal.db.transact(decide, "sync")
+    await journal.db.transact(items.deciding(item.id, decision, outcome or {}, seen), "sync")
     if proceed:
         return await _go_on(journal, record, given)
     stored = await journal.reload(record)
