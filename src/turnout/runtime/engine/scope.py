@@ -257,7 +257,7 @@ class Scope:
             replay.cancel_if_owed()
             return await replay.before_live(self, call) if replay.before_live else None
         with run.stopwatch.stopped():  # the first pass has counted any wait
-            event = await replay.take(self.key, must_wait=wrote)
+            event = await replay.take(self.key, must_wait=wrote or self._may_have_started_a_task())
         try:
             data = cast(Json, secrets.reveal(event.data))
             if not (raised := event.read(Raised)):
@@ -332,6 +332,11 @@ class Scope:
             self.budgets = self.budgets[:-1]
             self.limit(budget.limits)
         return True
+
+    def _may_have_started_a_task(self) -> bool:
+        """Such a task began while this call was being made, so it must begin on resume too."""
+        outer = (scope._loose_ends for scope in self.outwards())
+        return bool(self.run.replay.cancelled) or any(ends and ends.starts_tasks for ends in outer)
 
     async def _hang(self) -> None:
         try:
