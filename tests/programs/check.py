@@ -41,6 +41,7 @@ class Case:
         self.world, self.tenant = World(plan.gated), os.urandom(8).hex()
         self.answers, self.ending = [], ""  # the cause of a hand-off or a failure
         self.asked, self.disturbed, self.reason = Counter(), Counter(), ""
+        self.was_asked_needlessly = False  # about a retry whose first write stood
 
     def run(self):
         cuts, clock.now = list(self.plan.cuts), 1_000_000.0
@@ -92,12 +93,16 @@ class Case:
         return outcome
 
     async def _attend(self, journal, outcome):
-        """Approve each write, settle each doubt from the world, and note a hand-off."""
+        """Approve each write that is owed, settle doubts from the world, and note a hand-off."""
         items = await turnout.inbox(journal, tenant=self.tenant)
         if not items and (outcome or await self._is_under_way(journal)):
             raise Difference(f"The run has stopped with an empty inbox: {outcome}")
         options = {"journal": journal, "proceed": False, "by": "the test"}
         for item in items:
+            if item.may_be_a_retry and not self._is_owed(item.arguments["label"]):
+                self.was_asked_needlessly = True
+                await turnout.settle(item.id, happened=True, **options)
+                continue
             self.asked[item.kind] += 1
             if item.kind == "approval":
                 await turnout.approve(item.id, **options)
@@ -106,6 +111,9 @@ class Case:
             elif item.kind != "stopped":
                 self.ending, self.reason = item.details["cause"], item.reason
                 await turnout.close(item.id, journal=journal, by="the test")
+
+    def _is_owed(self, label):
+        return self.made[label] < self.program.most[label]
 
     async def _is_under_way(self, journal):
         return bool(await journal.runs(status="running", tenant=self.tenant))
@@ -168,6 +176,7 @@ class Tally:
     def __init__(self):
         self.endings, self.disturbances, self.asked = Counter(), Counter(), Counter()
         self.shapes, self.effects = Counter(), 0
+        self.asked_needlessly = []  # seeds
 
     def check(self, seed, db):
         """Raises Difference, with the program and how it was disturbed."""
@@ -197,6 +206,8 @@ class Tally:
         else:
             ending = f"differed, in the inbox only when disturbed ({case.ending})"
         self.endings[ending] += 1
+        if clean.was_asked_needlessly or case.was_asked_needlessly:
+            self.asked_needlessly.append(seed)
         self.disturbances += case.disturbed + Counter(pause=bool(case.plan.gated))
         self.asked += case.asked
         self.shapes.update(program.shapes)
@@ -217,4 +228,5 @@ class Tally:
             ("Programs with each shape", self.shapes),
         ):
             lines += [title, *(f"{count:9,}  {name}" for name, count in counts.most_common())]
+        lines.append(f"Seeds with a needless question about a retry: {self.asked_needlessly}")
         return "\n".join(lines)

@@ -34,6 +34,7 @@ def check(monkeypatch, tmp_path_factory, caplog):
 def test_a_disturbed_program_does_what_an_undisturbed_one_does(store, check):
     print(tally := check(SEEDS[store]))
     assert tally.share("matched, done") > 0.8 and tally.share("differed") < 0.05
+    assert not tally.asked_needlessly
     if store == "sqlite":
         kinds = {"pause", "kill", "SIGKILL", "shutdown", "exit", "redelivery"}
         assert tally.disturbances.keys() == kinds and tally.asked["unknown"]

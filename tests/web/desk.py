@@ -9,7 +9,20 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Literal
 
-from turnout import Above, Agent, Case, Context, Price, Study, ToolError, ask, flow, hand_off, tool
+from turnout import (
+    Above,
+    Agent,
+    Case,
+    Context,
+    Price,
+    Study,
+    ToolError,
+    ask,
+    flow,
+    hand_off,
+    step,
+    tool,
+)
 from turnout.testing import ScriptedModel, call
 
 MARKUP = '</script></textarea><img id=x src=x onerror="window.ran=1"><script>window.ran=1</script>'
@@ -40,6 +53,29 @@ async def dispute(email: str) -> str:
     invoice = email.split()[-1]
     charges = await list_charges(invoice)
     return await refund(invoice, charges[-1]["amount"])
+
+
+@tool.write(approve=False)
+def log_failure(text: str) -> None:
+    """Keep a note for the auditors."""
+
+
+@step
+async def refund_and_confirm(invoice: str) -> str:
+    receipt = await refund(invoice, Decimal(20))
+    if not (asked := Path(f"asked about {invoice}")).exists():
+        asked.touch()
+        raise ConnectionError("The bank did not confirm.")
+    return receipt
+
+
+@flow
+async def audited(invoice: str) -> str:
+    try:
+        return await refund_and_confirm(invoice)
+    except ConnectionError as error:
+        await log_failure(str(error))
+        return await refund_and_confirm(invoice)
 
 
 @tool.read

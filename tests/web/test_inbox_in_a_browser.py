@@ -19,7 +19,7 @@ from turnout.runtime.engine.threads import run_sync
 from turnout.runtime.targets import load
 
 COMMAND = [sys.executable, "-m", "turnout"]
-DESIGNS = ("dispute", "checked", "fragile", "shipping")
+DESIGNS = ("dispute", "checked", "fragile", "shipping", "audited")
 
 
 class Site:
@@ -112,6 +112,15 @@ def test_a_card_that_someone_else_decides_shows_their_amount_and_not_the_draft(p
     with site.process("approve", item.id, "--edit", "amount=300"):
         expect(page.locator(".result")).to_contain_text("receipt for INV-77")
     expect(page.get_by_label("amount")).to_have_value("300")
+
+
+def test_a_retry_that_is_already_done_gets_the_first_receipt(page, site):
+    site.card(page, "dispute", "INV-78")
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    expect(page.get_by_role("button", name="Already done")).to_have_count(0)
+    site.card(page, "audited", "INV-79")
+    expect(press(page, "Already done")).to_contain_text("The run is done: receipt for INV-79")
+    assert site.paid("INV-79") == ["INV-79 20"]
 
 
 def test_a_write_whose_process_was_killed_is_settled_with_a_field_for_each_part(page, site):

@@ -28,7 +28,7 @@ def command(
 
     Args:
         id: From `turnout inbox`.
-        happened: It did. It is not made again.
+        happened: It did. It is not made again. This also answers an approval that may be a retry.
         not_happened: It did not. It is made now.
         result: What the tool would have returned, as JSON or text. Without it the caller gets None.
     """

@@ -259,6 +259,7 @@ class Gated(TypedDict):
     rivals: list[str]  # other writes that hold its `once_per` key
     refused: NotRequired[str]  # why the edit in the last decision could not be used
     redoes: NotRequired[list[str]]  # the same writes before, and the one that may have undone them
+    repeats: NotRequired[str]  # the write whose result it gets, if a person says that that stands
 
 
 def _decision_line(decision: "Decided") -> str:

@@ -168,10 +168,16 @@ class Item:
     steps: list[Json] = field(default_factory=list, repr=False)
 
     @property
+    def may_be_a_retry(self) -> bool:
+        """Whether the run has made this write before, so that `settle` can let that one stand."""
+        return "repeats" in self.details
+
+    @property
     def next(self) -> list[str]:
         """The commands that a person can choose from."""
         if self.kind == "approval":
-            return [f"turnout approve {self.id}", f"turnout reject {self.id} --reason TEXT"]
+            done = [f"turnout settle {self.id} --happened"] if self.may_be_a_retry else []
+            return [f"turnout approve {self.id}", f"turnout reject {self.id} --reason TEXT", *done]
         if self.kind == "unknown":
             return [f"turnout settle {self.id} --{way}" for way in ("happened", "not-happened")]
         resume = [] if self.kind == "hand_off" else [resume_command(self.run, self.tenant)]

@@ -96,7 +96,8 @@ async def _act(visit: Visit, card: Card) -> None:
     elif action == "reject":
         await decisions.reject(item.id, note, **deciding)
     elif action in ("happened", "not_happened"):
-        result = filled(card.fields, form) if action == "happened" else None
+        has_result = action == "happened" and item.kind == "unknown"
+        result = filled(card.fields, form) if has_result else None
         await decisions.settle(item.id, happened=action == "happened", result=result, **deciding)
     elif action == "close":
         await decisions.close(item.id, note, by=visit.person, journal=visit.journal)

@@ -155,6 +155,11 @@ class WriteHistory:
         self._catch_up()
         return self._made.get(call, ())
 
+    def last_effect(self, call: str) -> Made | None:
+        """The latest such call that was really made, and did not take another's result."""
+        self._catch_up()
+        return next((made for made in reversed(self._effects) if made.call == call), None)
+
     def since(
         self, first: Made, again: Route, under_way: Collection[str]
     ) -> tuple[Made | None, list[str]]:

@@ -127,13 +127,21 @@ async def settle(
 ) -> Result[Any]:
     """Say whether a write with an unknown outcome happened. If it did not, it is made now.
 
+    For an approval that `may_be_a_retry`, `happened=True` says that the first write stands. The
+    call then gets its result, and nothing is written.
+
     Args:
         result: What the tool would have returned. Without it, the caller gets None if the
             tool's type allows that, and otherwise the run asks for it.
     """
     if not isinstance(happened, bool):
         raise TurnoutError(f"happened= is True or False, and not {happened!r}.")
-    journal, item = await _open(id, options, "unknown")
+    journal, item = await _open(id, options, "unknown", "retry")
+    if item.may_be_a_retry and (not happened or result is not None):
+        raise TurnoutError(
+            f"{id} may be a retry of a write whose result is known. Use `settle --happened` "
+            "with no result to let that write stand, or `approve` to make it again."
+        )
     outcome = await checked_result(journal, item, result)
     decision = {"verdict": "happened" if happened else "not_happened"}
     return await _decide(journal, item, decision, by, proceed, options, outcome)
@@ -244,7 +252,7 @@ async def _go_on(journal: Journal, record: RunRecord, options: Options) -> Resul
 async def _open(id: str, options: RunOptions, *kinds: str) -> tuple[Journal, Item]:
     journal = open_journal(options.get("journal"), create=False)
     item = await journal.item(id, options.get("tenant"), whole=False)
-    if item.kind not in kinds:
+    if item.kind not in kinds and not (item.may_be_a_retry and "retry" in kinds):
         raise TurnoutError(f"{id} is {_HOW[item.kind]}.")
     if item.decision:  # before an edit is checked, which might be refused for another reason
         raise items.AlreadyDecided(item)

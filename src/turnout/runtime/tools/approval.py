@@ -41,6 +41,8 @@ class Approval:
         self.unchecked = ""  # with a stand-in: how its check or its gate crashed
         self.may_be_a_retry = ""  # why, if so
         self.redoes: list[str] = []  # the same writes before, and the one that may have undone them
+        self.repeats = ""  # the id of the write that this may be a retry of
+        self.is_already_done = False  # a person has said that it is one, and that the first stands
         self._write, self._rounds = write, 0
         self._unedited: Json | None = None
         self._checked: Json | None = None
@@ -140,6 +142,8 @@ class Approval:
             gate["refused"] = self._objection
         if self.redoes:
             gate["redoes"] = self.redoes
+        if self.repeats:
+            gate["repeats"] = self.repeats
         (self.scope.parent or self.scope).raise_if_halted()
         self.scope.add(Gated, **gate)
         return gate
@@ -182,7 +186,13 @@ class Approval:
         self.rivals, self._objection = set(gate["rivals"]), ""
         if not gate["item"]:
             return
-        decision = await self._decision(self.item(gate["item"], "approval", gate["reason"]))
+        self.repeats = gate.get("repeats", "")
+        details = {"repeats": self.repeats} if self.repeats else {}
+        item = self.item(gate["item"], "approval", gate["reason"], **details)
+        decision = await self._decision(item)
+        if decision["verdict"] == "happened":
+            self.is_already_done = True
+            return
         if decision["verdict"] == "rejected":
             raise Rejected(
                 f"A reviewer rejected this call: {decision.get('reason') or 'no reason given'}."

@@ -143,6 +143,7 @@ class Invocation:
         write = WriteCall(tool, scope, arguments, self._returns)
         write.approval.may_be_a_retry = self._retries.doubt
         write.approval.redoes = self._retries.redoes
+        write.approval.repeats = self._retries.may_repeat
         task = scope.start_write(self._see_through(write, unheard))
         self._retries.begin(task, lambda: write.must_finish)
         return write, task
@@ -163,6 +164,8 @@ class Invocation:
                 result = await write.perform(unheard)
             except ToolError as error:
                 return await self._fail(error)
+            if write.approval.is_already_done:
+                self._data["retried"] = [write.approval.repeats]
             if self.for_model is None:
                 return await self._finish(result)
             text = "\n".join(filter(None, [write.remark, stored_text(result)]))

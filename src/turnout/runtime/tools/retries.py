@@ -47,9 +47,7 @@ class Retries:
         self._asker = (asyncio.current_task(), self.call)
         has_begun = self._history.under_way.get(self._asker)
         self.doubt = _OVERLAPS if has_begun and has_begun() else ""
-        self.redoes: list[
-            str
-        ] = []  # if what it retries may be undone, the ids of those and the undo
+        self.redoes: list[str] = []  # the ids of what it retries and of what may have undone that
         self.went_on_to: list[str] = []  # or else the calls that followed them in their try
         self._earlier: list[Unheard] = []
         self._task: asyncio.Task[Json] | None = None
@@ -80,6 +78,10 @@ class Retries:
         self._earlier = self._take_earlier()
         await _ended(self._earlier)
         ids = [unheard.write for unheard in self._earlier]
+        # A person may have given one of them the result of a write before it.
+        for made in self._history.made(self.call) if ids else ():
+            if run.write_id(made.key) in ids:
+                ids = [*(id for id in made.retried if id not in ids), *ids]
         around = {outer.key for outer in self._scope.outwards()}
         for made in self._history.made(self.call) if ids else ():
             if run.write_id(made.key) not in ids:
@@ -91,6 +93,12 @@ class Retries:
                 return []
             self.went_on_to += went_on
         return ids
+
+    @property
+    def may_repeat(self) -> str:
+        """The id of a write that a person may let stand in place of this call, if there is one."""
+        made = self.doubt not in ("", _OVERLAPS) and self._history.last_effect(self.call)
+        return self._scope.run.write_id(made.key) if made else ""
 
     def _undo_under_way(self, first: Made) -> str:
         """A write that a handler has started in a task, and that the code has not waited for."""

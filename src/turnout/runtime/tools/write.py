@@ -99,6 +99,8 @@ class WriteCall:
         another run may take the key meanwhile.
         """
         while True:
+            if self.approval.is_already_done:
+                return await self._reload(replace(own, id=self.approval.repeats))
             await self.approval.check_edit()
             key = self._key()
             rivals = await self._rivals(key)
