@@ -53,6 +53,10 @@ def _print(item: Item) -> None:
     if item.tool:
         say(f"  {write_call(item.tool, item.arguments)}")  # whole: it is what gets approved
     say(f"  Why: {one_line(item.reason, 600)}")
+    for write in item.writes:
+        if write["id"] == details.get("repeats"):
+            first = f"{write_call(write['tool'], write['arguments'])} -> {text_of(write['result'])}"
+            say(f"  The first call: {one_line(first, 400)}")
     if details.get("state") == "done":
         say(f"  Its result has come in since: {one_line(text_of(details['result']), 200)}")
     if details.get("input"):

@@ -184,7 +184,7 @@ class Item:
         return [*resume, f"turnout close {self.id}"]
 
     def to_json(self) -> Json:
-        return asdict(self) | {"next": self.next}
+        return asdict(self) | {"next": self.next, "may_be_a_retry": self.may_be_a_retry}
 
 
 @dataclass(slots=True)

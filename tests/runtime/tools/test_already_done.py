@@ -7,6 +7,8 @@ import pytest
 
 import turnout
 from turnout import Above, Agent, TurnoutError, flow, step, tool
+from turnout.cli import main
+from turnout.runtime.engine.threads import run_sync
 from turnout.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.usefixtures("nothing_remembered")
@@ -48,6 +50,14 @@ async def answer(design, *answers):
             await turnout.settle(item.id, happened=True, proceed=False)
         else:
             await turnout.approve(item.id, proceed=False)
+        result = await design.resume(result.id)
+    return result
+
+
+async def all_done(design):
+    result = await design.run("A")
+    while result.status == "waiting":
+        await turnout.settle(result.waiting[0].id, happened=True, proceed=False)
         result = await design.resume(result.id)
     return result
 
@@ -129,6 +139,83 @@ async def test_nor_does_the_retry_of_a_call_that_stopped_waiting_for_the_answer(
     assert (result.status, result.output, till.paid) == ("done", "receipt 1", ["A"])
 
 
+@pytest.mark.parametrize("together", [False, True])
+async def test_each_of_two_identical_writes_in_a_step_gets_its_own_result(together):
+    till = Till()
+
+    @step
+    async def pay_twice(order):
+        if together:
+            receipts = await asyncio.gather(till.pay(order), till.pay(order))
+        else:
+            receipts = [await till.pay(order), await till.pay(order)]
+        if till.failures:
+            till.failures = 0
+            raise ConnectionError(order)
+        return sorted(receipts)
+
+    @flow
+    async def design(order):
+        try:
+            return await pay_twice(order)
+        except ConnectionError:
+            await till.audit("It failed.")
+            return await pay_twice(order)
+
+    result = await all_done(design)
+    assert (result.output, till.paid) == (["receipt 1", "receipt 2"], ["A", "A"])
+
+
+@pytest.mark.parametrize("with_another_input", [False, True])
+async def test_items_that_make_the_same_write_each_get_their_own_result(with_another_input):
+    till, first = Till(), {}
+
+    @step
+    async def take_fee(item, attempt):
+        receipt = await till.pay("fee", 1)
+        if item not in first:
+            first[item] = receipt
+            raise ConnectionError(item)
+        return receipt
+
+    async def handle(item):
+        try:
+            return await take_fee(item, 0)
+        except ConnectionError:
+            await everyone_failed.wait()
+            await till.audit(f"{item} failed.")
+            return await take_fee(item, int(with_another_input))
+
+    @flow
+    async def design(_):
+        nonlocal everyone_failed
+        everyone_failed = asyncio.Barrier(3)
+        return await asyncio.gather(*map(handle, "XYZ"))
+
+    everyone_failed = None
+    result = await all_done(design)
+    assert (result.output, len(till.paid)) == ([first[item] for item in "XYZ"], 3)
+
+
+async def test_it_is_not_offered_if_the_call_could_repeat_either_of_two_writes():
+    till = Till()
+
+    @tool.read
+    async def confirm() -> None:
+        raise ConnectionError
+
+    @flow
+    async def design(order):
+        for _ in range(2):
+            with suppress(turnout.ToolError):
+                await till.pay(order, 1)
+                await till.pay(order, 1)
+                await confirm()
+
+    [item] = (await design.run("A")).waiting
+    assert "may be a retry" in item.reason and not item.to_json()["may_be_a_retry"]
+
+
 async def test_a_write_that_was_not_repeated_does_not_count_towards_a_total():
     till = Till()
 
@@ -178,3 +265,13 @@ async def test_a_write_that_was_never_made_cannot_be_called_done():
     assert not item.may_be_a_retry
     with pytest.raises(TurnoutError, match="use `approve` or `reject`"):
         await turnout.settle(item.id, happened=True)
+
+
+def test_the_command_shows_the_first_call_and_takes_the_answer(capsys):
+    till = Till()
+    design = audited(till)
+    [item] = design.run_sync("A").waiting
+    assert main(["inbox"]) == 0
+    assert 'The first call: pay(order="A", amount=40) -> receipt 1' in capsys.readouterr().out
+    assert main(["settle", item.id, "--happened"]) == 0
+    assert (run_sync(design.resume(item.run)).output, till.paid) == ("receipt 1", ["A"])

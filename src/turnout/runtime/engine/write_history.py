@@ -155,10 +155,9 @@ class WriteHistory:
         self._catch_up()
         return self._made.get(call, ())
 
-    def last_effect(self, call: str) -> Made | None:
-        """The latest such call that was really made, and did not take another's result."""
-        self._catch_up()
-        return next((made for made in reversed(self._effects) if made.call == call), None)
+    def effects(self, call: str) -> list[Made]:
+        """Those of the same calls that were really made, and did not take another's result."""
+        return [made for made in self.made(call) if "reused" not in self._events[made.place].data]
 
     def since(
         self, first: Made, again: Route, under_way: Collection[str]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from turnout.journal.records import Json
 from turnout.runtime.engine.scope import Scope
-from turnout.runtime.engine.undoing import Made, cleans_up
+from turnout.runtime.engine.undoing import Made, cleans_up, shared
 from turnout.runtime.engine.values import digest, jsonable, whole_identity
 from turnout.runtime.engine.write_history import Unheard
 from turnout.text import call_text
@@ -50,6 +50,7 @@ class Retries:
         self.redoes: list[str] = []  # the ids of what it retries and of what may have undone that
         self.went_on_to: list[str] = []  # or else the calls that followed them in their try
         self._earlier: list[Unheard] = []
+        self._suspects: Sequence[Made] = ()  # the same calls before that the doubt is about
         self._task: asyncio.Task[Json] | None = None
         self._has_begun: Callable[[], bool] = lambda: (
             scope.key in scope.run.replay.intents and not scope.is_recorded
@@ -88,7 +89,7 @@ class Retries:
                 continue
             undo, went_on = self._history.since(made, self._scope.route(), around)
             if text := self._history.text(undo) if undo else self._undo_under_way(made):
-                self.doubt, self._earlier = _UNDONE.format(text), []
+                self.doubt, self._earlier, self._suspects = _UNDONE.format(text), [], [made]
                 self.redoes = [*ids, *([run.write_id(undo.key)] if undo else [])]
                 return []
             self.went_on_to += went_on
@@ -96,9 +97,16 @@ class Retries:
 
     @property
     def may_repeat(self) -> str:
-        """The id of a write that a person may let stand in place of this call, if there is one."""
-        made = self.doubt not in ("", _OVERLAPS) and self._history.last_effect(self.call)
-        return self._scope.run.write_id(made.key) if made else ""
+        """The id of the write that this call may be a retry of, unless that could be several."""
+        if not self._suspects:
+            return ""
+        id_of, route = self._scope.run.write_id, self._scope.route()
+        ids = {id for made in self._suspects for id in (id_of(made.key), *made.retried)}
+        effects = [made for made in self._history.effects(self.call) if id_of(made.key) in ids]
+        # A write in this call's own branch comes before the same write for another item.
+        nearest = max((shared(made.route, route) for made in effects), default=0)
+        found = [made for made in effects if shared(made.route, route) == nearest]
+        return id_of(found[0].key) if len(found) == 1 else ""
 
     def _undo_under_way(self, first: Made) -> str:
         """A write that a handler has started in a task, and that the code has not waited for."""
@@ -137,9 +145,9 @@ class Retries:
         if earlier:
             self.doubt = ""
         elif any(not history.approved_since(self.call, made) for made in lost.values()):
-            self.doubt = _OTHER_CODE
+            self.doubt, self._suspects = _OTHER_CODE, [*lost.values()]
         elif history.failed_since(self.call, unless_in=agent):
-            self.doubt = _AFTER_FAILURE
+            self.doubt, self._suspects = _AFTER_FAILURE, [*history.made(self.call)]
         elif skipped := history.skipped_wrongly(
             around, scope.route(), after=history.refused.get(self.call, 0)
         ):
