@@ -50,26 +50,29 @@ async def test_random_kills_repeat_no_write_and_lose_no_run(processes):
         busy = processes.context.RawValue("b")
         return processes(tickets.work, rng.random(), busy), busy
 
-    workers = [start_worker() for _ in range(3)]
-    for _ in range(KILLS):
-        process, busy = workers.pop(rng.randrange(3))
-        while not busy.value:
-            assert process.is_alive()
-            time.sleep(0.002)
-        time.sleep(rng.uniform(0, 0.06))
-        process.kill()
-        process.join()
-        assert process.exitcode == -signal.SIGKILL
-        workers.append(start_worker())
-    for process, _ in workers:
-        process.kill()
-        process.join()
-
     asked = Counter()
-    await resume_all()
-    while items := await tickets.clear_inbox():
-        asked += items
+    for _ in range(5):  # on a busy machine, a few kills may all miss the writes
+        workers = [start_worker() for _ in range(3)]
+        for _ in range(KILLS):
+            process, busy = workers.pop(rng.randrange(3))
+            while not busy.value:
+                assert process.is_alive()
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.06))
+            process.kill()
+            process.join()
+            assert process.exitcode == -signal.SIGKILL
+            workers.append(start_worker())
+        for process, _ in workers:
+            process.kill()
+            process.join()
+
         await resume_all()
+        while items := await tickets.clear_inbox():
+            asked += items
+            await resume_all()
+        if asked["unknown"]:
+            break
     runs = await open_journal().runs(limit=10**6)
     assert {run.status for run in runs} == {"done"}
     assert tickets.ledger() == tickets.owed(int(run.id) for run in runs)
