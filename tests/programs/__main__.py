@@ -1,4 +1,7 @@
-"""The long run: `PYTHONPATH=tests python -m programs 20000`. It exits with 1 at a difference."""
+"""The long run: `PYTHONPATH=tests python -m programs 20000`.
+
+It exits with 1 at a difference, or at a needless question about a retry.
+"""
 
 import argparse
 import gc
@@ -47,4 +50,4 @@ with ExitStack() as stack:
         if time.monotonic() > give_up:
             break
 print(f"{tally}\n{len(failed)} silent differences, in {time.process_time():.0f} s of CPU")
-sys.exit(bool(failed))
+sys.exit(bool(failed or tally.asked_needlessly))
